@@ -5,11 +5,10 @@ from pathlib import Path
 
 import keras
 import tensorflow as tf
-from pydantic import ValidationError
 
 from nextgaze.core.errors import NextgazeError
-from nextgaze.core.manifest import FORMAT_VERSION, Manifest
-from nextgaze.inference.bundle import MANIFEST_FILE, save_bundle, shipped_models
+from nextgaze.core.manifest import Manifest
+from nextgaze.inference.bundle import find_bundle, save_bundle
 from nextgaze_training.architecture import Normalisation, find_architecture
 
 WEIGHTS_FILE = "keras.weights.h5"
@@ -24,18 +23,7 @@ class Saved:
 
 def load_network(bundle: str) -> Saved:
     """The Keras model of a shipped name or a folder. Its graphs may be missing or out of date."""
-    shipped = shipped_models()
-    folder = shipped.get(bundle, Path(bundle))
-    try:
-        manifest = Manifest.model_validate_json((folder / MANIFEST_FILE).read_bytes())
-    except (OSError, ValidationError):
-        raise NextgazeError(
-            f"no model at {bundle!r}: expected {', '.join(shipped)} or a folder that `train` wrote"
-        ) from None
-    if manifest.format_version > FORMAT_VERSION:
-        raise NextgazeError(
-            f"the bundle in {folder} has format version {manifest.format_version}: upgrade nextgaze"
-        )
+    folder, manifest = find_bundle(bundle)
     model = find_architecture(manifest.architecture).build()
     if not (folder / WEIGHTS_FILE).is_file():
         raise NextgazeError(f"{folder} has no {WEIGHTS_FILE}: expected a bundle that `train` wrote")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from nextgaze.cli.serve import DeviceOption, ModelOption
+from nextgaze.cli.shared import DeviceOption, JsonOption, ModelOption, print_json
+from nextgaze_models import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from nextgaze.bench.links import Target
@@ -18,7 +19,7 @@ def bench(
         str | None, typer.Option(help="A running server. It is loaded until it is late.")
     ] = None,
     api_key: Annotated[str | None, typer.Option(help="For --url.")] = None,
-    model: ModelOption = "fast",
+    model: ModelOption = DEFAULT_MODEL,
     device: DeviceOption = "auto",
     frame: Annotated[
         Literal["raw", "jpeg", "png", "none"],
@@ -28,11 +29,9 @@ def bench(
     budget_ms: Annotated[float, typer.Option(min=0.1, help="For 99% of the answers.")] = 11,
     seconds: Annotated[float, typer.Option(min=0.1, max=600, help="Of each measurement.")] = 2,
     max_headsets: Annotated[int, typer.Option(min=1, help="Try no more than this.")] = 512,
-    json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Measure latency, and how many headsets a server holds."""
-    import orjson
-
     from nextgaze.bench import load
     from nextgaze.bench.capacity import own_core
     from nextgaze.bench.links import Target
@@ -49,8 +48,8 @@ def bench(
         target = Target(url, api_key)
         report = load.run(_measure(target, traffic, budget_ms, seconds, max_headsets))
     report |= {"rate_hz": rate_hz, "budget_ms": budget_ms, "on_one_core": on_one_core}
-    if json:
-        typer.echo(orjson.dumps(report))
+    if as_json:
+        print_json(report)
     else:
         _print(report, max_headsets)
 

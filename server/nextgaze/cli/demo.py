@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nextgaze.cli.serve import DeviceOption, ModelOption
+from nextgaze.cli.shared import DeviceOption, ModelOption
 from nextgaze.serving.settings import Settings
 
 _DEFAULT = Settings()

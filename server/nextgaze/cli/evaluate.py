@@ -1,34 +1,31 @@
-"""`nextgaze evaluate`, and the options that `replay` shares with it."""
+"""`nextgaze evaluate`."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from nextgaze.cli.serve import DeviceOption, ModelOption
-from nextgaze.core.errors import NextgazeError
-
-if TYPE_CHECKING:
-    from nextgaze.recordings.people import Person
+from nextgaze.cli.shared import (
+    DataArgument,
+    DeviceOption,
+    JsonOption,
+    ModelOption,
+    OverwriteOption,
+    SplitOption,
+    choose_people,
+    make_room,
+    print_json,
+    progress_bar,
+)
+from nextgaze_models import DEFAULT_MODEL
 
 _MOST_WORKERS = 4  # one process scores what they all predict, and keeps up with about this many
-
-Split = Literal["all", "train", "validation", "test"]
-
-DataArgument = Annotated[
-    list[Path], typer.Argument(help="Recordings, exports, or folders of them.")
-]
-SplitOption = Annotated[Split, typer.Option(help="Which people, by the split that `train` makes.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON, with every figure.")]
-OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is there.")]
 
 
 def evaluate(
     data: DataArgument,
-    model: ModelOption = "fast",
+    model: ModelOption = DEFAULT_MODEL,
     horizon_ms: Annotated[
         list[float] | None,
         typer.Option(help="How far ahead to predict. Repeats.", show_default="22 and 50"),
@@ -93,38 +90,3 @@ def evaluate(
     shown += [each(name, horizons) for each in (tables.by_movement, tables.circles, tables.by_set)]
     speed = f"An answer takes {result.answer_ms:.3g} ms of model time on {result.device.upper()}."
     tables.print_tables(shown, [*map(tables.verdict, horizons), speed, *result.notes])
-
-
-def choose_people(paths: list[Path], split: Split) -> list["Person"]:
-    from nextgaze.recordings.people import find_people, split_people
-
-    people = find_people(paths)
-    if split != "all" and not (people := split_people(people)[split]):
-        raise NextgazeError(
-            f"--split {split} has no people here (a data set needs three to be split); leave it out"
-        )
-    return people
-
-
-def make_room(path: Path, overwrite: bool) -> None:
-    """Fails before the long work, and not after it."""
-    if path.exists() and not overwrite:
-        raise NextgazeError(f"{path} already exists: choose another place, or pass --overwrite")
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-
-@contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(title, total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total)
-
-
-def print_json(result: object) -> None:
-    import orjson
-
-    typer.echo(orjson.dumps(result, option=orjson.OPT_INDENT_2))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from nextgaze.cli.evaluate import JsonOption, OverwriteOption, print_json, progress_bar
+from nextgaze.cli.shared import JsonOption, OverwriteOption, print_json, progress_bar
 from nextgaze.core.errors import NextgazeError, quoted
 
 if TYPE_CHECKING:

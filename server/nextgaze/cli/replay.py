@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nextgaze.cli.evaluate import (
+from nextgaze.cli.shared import (
     DataArgument,
     JsonOption,
     OverwriteOption,

@@ -5,17 +5,12 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from nextgaze.cli.shared import DeviceOption, ModelOption
 from nextgaze.core.errors import NextgazeError
 from nextgaze.core.limits import MessageLimits
 from nextgaze.serving.settings import Settings
 
 _DEFAULT = Settings()
-
-ModelOption = Annotated[str, typer.Option(help="A shipped model's name, or a bundle's folder.")]
-DeviceOption = Annotated[
-    Literal["auto", "cpu", "cuda"],
-    typer.Option(help="auto takes CUDA where it works and is faster; cuda fails if it can't."),
-]
 
 
 def _access(text: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nextgaze.cli.evaluate import DataArgument, progress_bar
+from nextgaze.cli.shared import DataArgument, progress_bar
 from nextgaze.core.errors import NextgazeError
 
 

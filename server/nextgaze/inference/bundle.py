@@ -1,6 +1,8 @@
 """A model on disk: a folder with a manifest and ONNX graphs."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib import resources
@@ -11,9 +13,9 @@ from pydantic import ValidationError
 from nextgaze.core.errors import NextgazeError
 from nextgaze.core.history import COLUMNS
 from nextgaze.core.manifest import FORMAT_VERSION, Manifest
+from nextgaze_models import DEFAULT_MODEL
 
 MANIFEST_FILE = "manifest.json"
-DEFAULT_MODEL = "fast"
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ def shipped_models() -> dict[str, Path]:
     return {path.parent.name: path.parent for path in sorted(root.glob(f"*/{MANIFEST_FILE}"))}
 
 
-def load_bundle(model: str | Path = DEFAULT_MODEL) -> Bundle:
-    """Reads a shipped model by its name, or a bundle from its folder."""
+def find_bundle(model: str | Path) -> tuple[Path, Manifest]:
+    """The folder and manifest of a shipped model's name, or of a bundle's path."""
     shipped = shipped_models()
     folder = shipped.get(model, Path(model)) if isinstance(model, str) else model
     if not (folder / MANIFEST_FILE).is_file():
@@ -38,12 +40,15 @@ def load_bundle(model: str | Path = DEFAULT_MODEL) -> Bundle:
             f"no model at {str(model)!r}: expected {', '.join(shipped)} "
             f"or a folder with a {MANIFEST_FILE}"
         )
-    try:
-        manifest = _read_manifest(folder / MANIFEST_FILE)
+    with _blaming(folder):
+        return folder, _read_manifest(folder / MANIFEST_FILE)
+
+
+def load_bundle(model: str | Path = DEFAULT_MODEL) -> Bundle:
+    folder, manifest = find_bundle(model)
+    with _blaming(folder):
         graphs = {name: (folder / Path(name).name).read_bytes() for name in manifest.checksums}
         _check_graphs(manifest, graphs)
-    except (OSError, ValueError) as cause:
-        raise NextgazeError(f"the bundle in {folder} is damaged: {cause}") from None
     return Bundle(folder, manifest, graphs)
 
 
@@ -54,6 +59,14 @@ def save_bundle(folder: Path, manifest: Manifest, graphs: dict[str, bytes]) -> N
     checksums = {name: sha256(graph).hexdigest() for name, graph in graphs.items()}
     text = manifest.model_copy(update={"checksums": checksums}).model_dump_json(indent=2)
     (folder / MANIFEST_FILE).write_text(text + "\n", encoding="utf-8")
+
+
+@contextmanager
+def _blaming(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as cause:
+        raise NextgazeError(f"the bundle in {folder} is damaged: {cause}") from None
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -9,9 +9,10 @@ from nextgaze.core.config import Config
 from nextgaze.core.errors import NextgazeError
 from nextgaze.core.history import WINDOW
 from nextgaze.core.session import Session
-from nextgaze.inference.bundle import DEFAULT_MODEL, load_bundle
+from nextgaze.inference.bundle import load_bundle
 from nextgaze.inference.cuda import CudaUnavailableError
 from nextgaze.inference.model import Model
+from nextgaze_models import DEFAULT_MODEL
 
 log = logging.getLogger("nextgaze")
 

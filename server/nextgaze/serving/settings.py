@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nextgaze.core.limits import MessageLimits
+from nextgaze_models import DEFAULT_MODEL
 
 
 @dataclass(frozen=True)
 class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
-    model: str = "fast"
+    model: str = DEFAULT_MODEL
     device: str = "auto"
     api_key: str | None = field(default=None, repr=False)
     admin_key: str | None = field(default=None, repr=False)

@@ -8,11 +8,11 @@ import typer
 
 from nextgaze.core.errors import NextgazeError
 from nextgaze.evaluation.tables import Table
-from nextgaze.inference.bundle import DEFAULT_MODEL
 from nextgaze.inference.device import answer_ms, load_model
 from nextgaze.inference.model import Model
 from nextgaze.recordings.people import Person, find_people, split_people
 from nextgaze.simulation.scene import Image, load_panoramas
+from nextgaze_models import DEFAULT_MODEL
 from nextgaze_training.card import real, synthetic
 from nextgaze_training.sessions import split_panoramas
 
