@@ -15,7 +15,7 @@ def test_a_seed_gives_one_recording():
 def test_saccades_come_as_often_and_as_fast_as_peoples():
     looks = look_around(np.random.default_rng(0), 60 * RATE_HZ, roams=False)
     speed = np.hypot(*np.diff(looks, axis=0).T) * RATE_HZ
-    assert 60 < np.sum((speed[1:] > 80) & (speed[:-1] <= 80)) < 240
+    assert 60 < np.sum((speed[1:] > 80) & (speed[:-1] <= 80)) < 330  # people make up to 5 a second
     assert 350 < speed.max() < 1200
 
 

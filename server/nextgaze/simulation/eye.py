@@ -29,9 +29,9 @@ def wander(rng: np.random.Generator, shape: tuple[int, int], time_s: float) -> F
 
 def look_around(rng: np.random.Generator, count: int, roams: bool) -> Floats:
     """(count, 2): yaw to the right and pitch up, in degrees. One who `roams` turns all around."""
-    usual_deg = rng.uniform(3, 9)
-    usual_s = rng.uniform(0.18, 0.45)
-    slowness = rng.uniform(0.8, 1.4)
+    usual_deg = rng.uniform(3.5, 10)
+    usual_s = rng.uniform(0.08, 0.33)
+    slowness = rng.uniform(0.65, 1.3)
     wobble = rng.uniform(0, 1) ** 2
     pursuit_share = rng.choice([0.0, 0.15, 0.6], p=[0.4, 0.45, 0.15])
     pull = 0.0 if roams else 1.0
@@ -57,7 +57,7 @@ def look_around(rng: np.random.Generator, count: int, roams: bool) -> Floats:
                 pursuit = speed * complex(rng.normal(), 0.5 * rng.normal()) / RATE_HZ
         path = _saccade(rng, leap, slowness, wobble)
         steps[at : at + len(path)] += path
-        pause_s = 0.06 + (0.08 if left_over else usual_s) * rng.lognormal(-0.2, 0.65)
+        pause_s = 0.03 + (0.08 if left_over else usual_s) * rng.lognormal(-0.2, 0.7)
         span = int((_duration_ms(abs(leap)) * slowness / 1e3 + pause_s) * RATE_HZ)
         ahead = position + leap + pursuit * span
         if abs(ahead.imag) > 30 or pull * abs(ahead.real) > 35:
@@ -78,10 +78,10 @@ def _duration_ms(size_deg: float) -> float:
 def _saccade(rng: np.random.Generator, leap: complex, slowness: float, wobble: float) -> Floats:
     """The steps of one saccade, as complex numbers, with the oscillation that follows it."""
     size_deg = abs(leap)
-    duration_ms = _duration_ms(size_deg) * slowness * rng.lognormal(0, 0.13)
+    duration_ms = _duration_ms(size_deg) * slowness * rng.lognormal(0, 0.22)
     ms = np.arange(0, duration_ms + 80, 1e3 / RATE_HZ)
     # Long saccades reach their peak speed early.
-    phase = np.minimum(ms / duration_ms, 1) ** (rng.uniform(0.85, 1.05) - 0.006 * size_deg)
+    phase = np.minimum(ms / duration_ms, 1) ** (rng.uniform(0.65, 1.1) - 0.005 * size_deg)
     along = phase**3 * (10 - 15 * phase + 6 * phase**2)
     curve = rng.normal(0, 0.2) * along * (1 - along)
     after_ms = np.maximum(ms - 0.8 * duration_ms, 0)

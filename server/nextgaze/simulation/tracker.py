@@ -36,6 +36,10 @@ class Tracker:
     blinks_hz: float = 0.2
     glitches_hz: float = 0.0
     """Single wild samples."""
+    slips_hz: float = 0.0
+    """Stretches of about 40 ms in which the gaze is off by degrees, as with a mistaken pupil."""
+    unsteady: float = 0.0
+    """Standard deviation of the tracker's delay, in sample periods."""
     head_hz: float | None = None
     """How often the pose changes, if not with each sample."""
     head_noise_deg: float = 0.0
@@ -62,6 +66,8 @@ class Tracker:
             dropped=sometimes(0.25, 0.003, 0.3),
             blinks_hz=rng.uniform(0, 0.5),
             glitches_hz=sometimes(0.2, 0.1, 2),
+            slips_hz=sometimes(0.4, 0.1, 1.5),
+            unsteady=sometimes(0.4, 0.05, 0.5),
             head_hz=poll_hz if rate_hz > poll_hz and rng.random() < 0.4 else None,
             head_noise_deg=sometimes(0.5, 0.002, 0.05),
         )
@@ -69,12 +75,14 @@ class Tracker:
     def observe(self, truth: Recording, rng: np.random.Generator) -> Recording:
         """What an engine would send of a motion. Frames are left out."""
         taken = _ticks(truth.t, self.rate_hz, rng)
-        gaze = _interpolate(taken, truth.t, truth.gaze)
+        seen = np.sort(rng.normal(taken, self.unsteady / self.rate_hz))
+        gaze = _interpolate(seen, truth.t, truth.gaze)
         lost = np.isnan(gaze[:, 0]) | self._blink(taken, gaze, rng)
         gaze = np.nan_to_num(gaze[np.maximum.accumulate(np.where(lost, 0, np.arange(len(lost))))])
         gaze += self.noise_deg * rng.standard_normal(gaze.shape)
         wild = rng.random(len(gaze)) < self.glitches_hz / self.rate_hz
         gaze[wild] += rng.normal(0, rng.uniform(0.5, 5), (wild.sum(), 2))
+        self._slip(taken, gaze, rng)
         gaze = self._smooth(gaze)
         gaze[lost] = np.nan
 
@@ -100,6 +108,12 @@ class Tracker:
             edge = np.exp(-np.maximum(outside_s, 0) / rng.uniform(0.005, 0.03))
             gaze[near] += edge[:, None] * rng.normal([0, -1], [0.3, 0.6]) * drag_deg
         return lost
+
+    def _slip(self, t: Floats, gaze: Floats, rng: np.random.Generator) -> None:
+        usual_deg = rng.uniform(1, 8)
+        for start in rng.uniform(t[0], t[-1], rng.poisson(self.slips_hz * (t[-1] - t[0]))):
+            stretch = slice(*np.searchsorted(t, [start, start + 0.04 * rng.lognormal()]))
+            gaze[stretch] += rng.normal(0, usual_deg * rng.lognormal(0, 0.5), 2)
 
     def _smooth(self, gaze: Floats) -> Floats:
         """Every kind is causal, and delays the gaze by about `smoothing_ms`."""
