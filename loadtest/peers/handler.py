@@ -24,4 +24,6 @@ class Handler:
         session.accept(message, 0.0)
         job = session.ask(message.samples[-1])
         self._model.run([job])
-        return orjson.dumps(session.answer(job))
+        prediction = session.answer(job)
+        session.settle(job, prediction)
+        return orjson.dumps(prediction)

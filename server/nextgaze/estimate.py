@@ -15,6 +15,7 @@ from nextgaze.core.geometry import (
     AXES,
     direction,
     read_gaze,
+    read_rotation,
 )
 from nextgaze.core.protocol import Fovea, Prediction, Status
 
@@ -68,7 +69,8 @@ class Estimator:
 
     def observe(self, sample: Mapping[str, Any], now_s: float) -> None:
         """Reads a sample as the server will."""
-        angles = read_gaze(sample, self._axes, self._in_world)
+        pose = read_rotation(sample.get("head"), self._axes) if self._in_world else None
+        angles = read_gaze(sample["gaze"], pose, self._axes, self._in_world)
         t = sample.get("t")
         gap_ms = self.clock.advance(t if t is None else float(t), now_s)
         if gap_ms == LATE:

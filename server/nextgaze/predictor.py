@@ -10,8 +10,8 @@ from nextgaze.core.config import parse_config
 from nextgaze.core.envelope import frame_bytes, to_json
 from nextgaze.core.protocol import Prediction, timing
 from nextgaze.core.session import Session
-from nextgaze.inference.bundle import DEFAULT_MODEL
 from nextgaze.inference.device import load_model
+from nextgaze_models import DEFAULT_MODEL
 
 
 class Predictor:
@@ -53,5 +53,6 @@ class Predictor:
             self._model.run([job])
             finished = perf_counter()
             prediction = session.answer(job)
+            session.settle(job, prediction)
         prediction["timing"] = timing(arrived, started, finished, perf_counter())
         return prediction

@@ -51,3 +51,17 @@ def test_rotations_agree_with_scipy(pose, other):
     step = Rotation.from_rotvec(other.as_rotvec() / 100)
     turn = geometry.turn_deg(pose.as_quat(), -(pose * step).as_quat())
     assert turn == pytest.approx(step.as_rotvec(degrees=True), abs=1e-3)
+
+
+@given(st.floats(-400, 400), st.floats(-400, 400))
+def test_angles_are_read_as_their_vector_would_be(theta, phi):
+    as_vector = geometry.read_gaze(direction(theta, phi), None, UNITY, in_world=False)
+    as_angles = geometry.read_gaze([theta, phi], None, UNITY, in_world=False)
+    assert as_angles == (as_vector and pytest.approx(as_vector, abs=1e-9))
+
+
+@given(st.tuples(*[st.floats(-1, 1)] * 2), st.sampled_from([-1, -0.01, 0.01, 1]))
+def test_angles_may_point_backwards(across, forward):
+    vector = np.array([*across, forward])
+    angles = np.degrees(np.arctan2(across, forward))
+    assert direction(*angles) == pytest.approx(vector / np.linalg.norm(vector), abs=1e-9)

@@ -15,8 +15,8 @@ def ring(history, name):
     return dict(zip(COLUMNS[name], rows.T, strict=True))
 
 
-def query(history, ms=0.0, frame_age_ms=1000.0):
-    row = np.frombuffer(history.query(ms, 22, 0.95, frame_age_ms), np.float32)
+def query(history, ms=0.0, frame_age_ms=None):
+    row = np.frombuffer(history.query(ms, 22, 2.9, frame_age_ms), np.float32)
     return dict(zip(COLUMNS["query"], row, strict=True))
 
 
@@ -45,7 +45,7 @@ def test_the_jump_after_a_blink_or_a_hang_is_no_step(meanwhile):
 def test_drift_is_how_a_fixed_point_moves_as_the_head_turns(theta, phi, turn):
     seen = Rotation.from_rotvec(turn, degrees=True).apply(direction(theta, phi), inverse=True)
     moved = complex(*gaze_angles(tuple(seen))) - complex(theta, phi)
-    assert drift(turn, theta, phi) == pytest.approx(moved, abs=1e-3)
+    assert drift(turn, (theta, phi)) == pytest.approx(moved, abs=1e-3)
 
 
 @pytest.mark.parametrize("pose_every", [1, 3])
@@ -70,15 +70,16 @@ def test_a_snap_turn_leaves_the_drift_as_it_was(snap_deg):
     assert ring(history, "head")["theta_drift"] == pytest.approx(-0.03, rel=1e-3)
 
 
-def test_fresh_frames_stand_in_once_the_pose_is_stale():
+def test_a_pose_that_is_stale_is_forgotten():
     history = History()
     for index in range(5):
         history.add_pose(yawed(index), index * 20)
-    assert not query(history, 80, frame_age_ms=30)["from_frames"]
+    history.add_pose(None, 180)
+    assert history.has_turns
+    assert query(history, 180)["motion_age_ms"] == 100
     history.add_pose(None, 300)
+    assert not history.has_turns
     assert not any(history.head)
-    assert query(history, 300, frame_age_ms=30)["from_frames"]
-    assert not query(history, 300, frame_age_ms=500)["from_frames"]
 
 
 angles = st.tuples(st.floats(-69, 69), st.floats(-69, 69))
@@ -91,5 +92,5 @@ def test_every_input_of_the_model_is_finite(samples):
         ms += gap_ms
         history.add_pose(yawed(yaw), ms)
         history.add_gaze(gaze, gap_ms)
-        packed = history.gaze + history.head + history.query(ms, 100, 0.99, 0)
+        packed = history.gaze + history.head + history.query(ms, 100, 4.6, None)
         assert np.isfinite(np.frombuffer(packed, np.float32)).all()

@@ -41,10 +41,10 @@ def encoded(suffix, size=(128, 71)):
     ("fields", "words"),
     [
         ({"gaze": [1]}, "gaze: got [1], expected [θ, φ]"),
-        ({"gaze": [True, 1]}, "gaze: got True"),
-        ({"gaze": ["1,5", 1]}, "gaze: got '1,5'"),
+        ({"gaze": [True, 1]}, "gaze: got [True, 1]"),
+        ({"gaze": ["1,5", 1]}, "gaze: got ['1,5', 1]"),
         ({"head": [0, 0, 1]}, "head: got [0, 0, 1]"),
-        ({"horizon": 5}, "unknown field 'horizon'; expected one of t, gaze"),
+        ({"horizon": 5}, "unknown field 'horizon'; expected one of gaze, t"),
         ({"horizon_ms": -1}, "horizon_ms: got -1"),
         ({"t": float("nan")}, "t: got nan"),
         ({"t": 1e300}, "t: got 1e+300"),
@@ -63,7 +63,7 @@ def test_an_error_names_the_field_and_keeps_seq(fields, words):
     [
         ({}, "gaze: missing"),
         ([], "got []"),
-        (dict.fromkeys(map(str, range(5000))), "got 5001 faults"),
+        (dict.fromkeys(map(str, range(5000))), "unknown field '0'"),
         (b"", "Invalid JSON"),
         (b"[" * 100_000, "recursion limit"),
         (b'{"gaze": null, "seq": 99999999999999999999999}', "seq: got"),

@@ -30,7 +30,9 @@ class Driver:
         self.session.accept(parsed, self.now_s)
         job = self.session.ask(parsed.samples[-1])
         model().run([job])
-        return self.session.answer(job)
+        prediction = self.session.answer(job)
+        self.session.settle(job, prediction)
+        return prediction
 
 
 def warm(**config):
@@ -190,6 +192,29 @@ def test_refused_messages_change_nothing(junk):
             with pytest.raises(ProtocolError):
                 pestered([sample | {"gaze": [5, 5]}, sample | {"t": 9}], junk[index] + b"?")
         assert pestered(sample) == clean(sample)
+
+
+def test_frames_change_nothing_beside_a_pose_and_stand_in_once_it_is_stale():
+    samples, frames = headset()
+    sent = samples[:20] + headset(head=False)[0][20:]
+    blind, seeing, late_seeing = Driver(**RAW), Driver(**RAW), Driver(**RAW)
+    without = angles([blind(sample) for sample in sent])
+    throughout = angles([seeing(*pair) for pair in zip(sent, frames, strict=True)])
+    from_the_loss = angles(
+        [late_seeing(s, b"" if "head" in s else f) for s, f in zip(sent, frames, strict=True)]
+    )
+    np.testing.assert_array_equal(throughout[:30], without[:30])
+    assert np.abs(throughout[31:] - without[31:]).max(axis=1).min() > 1e-4
+    np.testing.assert_array_equal(throughout, from_the_loss)
+
+
+def test_frames_that_have_stopped_coming_are_passed_over():
+    samples, frames = headset(head=False)
+    blind, seeing = Driver(**RAW), Driver(**RAW)
+    without = angles([blind(sample) for sample in samples])
+    seen = angles([seeing(s, frames[at] if at < 12 else b"") for at, s in enumerate(samples)])
+    assert np.abs(seen[33] - without[33]).max() > 1e-4
+    np.testing.assert_array_equal(seen[34:], without[34:])
 
 
 def test_a_caller_may_reuse_its_frame_buffer():

@@ -4,12 +4,14 @@ import pytest
 from nextgaze.core.trends import TREND_COLUMNS, Trends
 
 
-def trends(points, drifts=None):
+def trends(points, drifts=None, learns_early=False):
     running = Trends()
     steps = np.diff(points).tolist()
     for step, drift in zip(steps, [0j] * len(steps) if drifts is None else drifts, strict=True):
         running.add(step, drift, 10, 10)
-    return dict(zip(TREND_COLUMNS, running.values(), strict=True))
+        if learns_early:
+            running.learn()
+    return dict(zip(TREND_COLUMNS, np.frombuffer(running.row, np.float32), strict=True))
 
 
 def noise(size_deg, count=300):
@@ -20,6 +22,10 @@ def test_the_noise_is_measured_through_saccades():
     saccades = np.arange(300) // 30 % 2 * 15
     assert trends(noise(0.4))["noise_deg"] == pytest.approx(4 * trends(noise(0.1))["noise_deg"])
     assert trends(noise(0.1) + saccades)["noise_deg"] < 2 * trends(noise(0.1))["noise_deg"]
+
+
+def test_learning_between_samples_changes_no_figure():
+    assert trends(noise(0.3), learns_early=True) == trends(noise(0.3))
 
 
 def test_a_smoothed_tracker_is_told_from_a_raw_one():

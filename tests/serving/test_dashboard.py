@@ -34,10 +34,12 @@ def predict(service, session, rows):
     replies = []
     for row in rows:
         sample = {"t": 1 + row / 100, "gaze": [row / 10, 0], "horizon_ms": 50}
-        session.take(session.core.reader.parse(orjson.dumps(sample)), 0, 0)
-        job = session.core.ask(sample)
+        message = session.core.reader.parse(orjson.dumps(sample))
+        session.take(message, 0, 0)
+        job = session.core.ask(message.samples[-1])
         service.model.run([job])
-        replies.append(orjson.loads(session.reply(job, 0, 0, 0)))
+        replies.append(session.reply(job, 0, 0, 0))
+        session.settle(job, replies[-1])
     return replies
 
 

@@ -78,7 +78,7 @@ def declare_output(graph: onnx.ModelProto, row: Sequence[int]) -> bytes:
 
 def run(graph: bytes, examples: Examples) -> NDArray[np.float32]:
     """A graph's rows of output for the examples, from the runtime that serves it."""
-    columns = [[row.tobytes() for row in batch] for batch in examples.values()]
-    count = len(columns[0])
-    rows = Graph(graph, list(examples), "cpu", [count]).run(*columns)
+    count = len(next(iter(examples.values())))
+    runner = Graph(graph, examples, "cpu", [count])
+    rows = runner.run(*([row.tobytes() for row in examples[name]] for name in runner.inputs))
     return np.frombuffer(rows, np.float32).reshape(count, -1)

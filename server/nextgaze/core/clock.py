@@ -17,7 +17,7 @@ RESTART = inf
 _ROUNDING_MS = 1e-3
 _MOST_LATE_MS = 100 + _ROUNDING_MS
 _MOST_AHEAD_MS = 1000 + _ROUNDING_MS
-_LONG_GAP_MS = 2000
+_LONG_GAP_MS = 2000.0
 _MOST_LONG_GAPS = 10
 _DEFAULT_GAP_MS = 11.1
 _TINY_GAP_MS = 0.1  # no tracker runs at 10 kHz
@@ -40,22 +40,22 @@ class Clock:
         self.tiny_gaps = 0
         """How many in a row were too short to be a tracker's, as when seconds are read as ms."""
 
-    def check_unit(self, samples: list[Sample], seq: int | None) -> None:
+    def check_unit(self, samples: list[Sample]) -> None:
         """Refuses times in the wrong unit, which would otherwise warm up for ever."""
         for sample in samples:
-            t = sample.get("t")
+            t = sample.t
             if self._sent_t is None:
                 self._sent_t = t
             elif t and t != self._sent_t:
                 is_long = abs(t - self._sent_t) * self.unit_ms > _LONG_GAP_MS
                 self._long_gaps = self._long_gaps + 1 if is_long else 0
                 self._sent_t = t
-        if self._long_gaps >= _MOST_LONG_GAPS and samples[-1].get("t") is not None:
+        if self._long_gaps >= _MOST_LONG_GAPS and samples[-1].t is not None:
             raise ProtocolError(
                 "invalid_sample",
                 f"t: the last {_MOST_LONG_GAPS} gaps were each over 2 s, read with time_unit "
                 f"{self._unit!r}; set time_unit in the config to the unit of t (s, ms, us or ns)",
-                seq,
+                samples[-1].seq,
             )
 
     def advance(self, t: int | float | None, now_s: float) -> float:
@@ -65,7 +65,7 @@ class Clock:
             self.t, self._known_t, self._guessed = t or 0, t, t is None
         elif t:
             gap_ms = self._gap_after_guess(t) if self._guessed else (t - self.t) * self.unit_ms
-            if gap_ms <= 0:
+            if gap_ms <= 0.0:
                 if gap_ms >= -_MOST_LATE_MS:
                     return LATE
                 gap_ms = RESTART

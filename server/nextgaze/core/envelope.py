@@ -3,6 +3,7 @@
 The binary encoding is the JSON's length in four bytes, the JSON, then the last sample's frame.
 """
 
+from struct import Struct
 from typing import Any
 
 import orjson
@@ -12,14 +13,16 @@ from nextgaze.core.errors import ProtocolError
 
 Buffer = bytes | memoryview
 
+_LENGTH = Struct("<I")
+
 
 def pack(json: bytes, frame: Buffer = b"") -> bytes:
-    return b"".join((len(json).to_bytes(4, "little"), json, frame))
+    return b"".join((_LENGTH.pack(len(json)), json, frame))
 
 
 def unpack(data: bytes) -> tuple[bytes, memoryview]:
     """The JSON, and the frame without a copy. The frame is empty if there is none."""
-    end = 4 + int.from_bytes(data[:4], "little")
+    end = 4 + (_LENGTH.unpack_from(data)[0] if len(data) >= 4 else 0)
     if end > len(data):
         raise ProtocolError(
             "invalid_sample",

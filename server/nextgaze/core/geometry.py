@@ -1,23 +1,28 @@
 """Directions and rotations as plain tuples, x right, y up, z forward.
 
 This is the hot path: for three or four numbers, NumPy's call overhead is many times the arithmetic.
+Constants on it are floats, since the interpreter has a slow path for an int beside a float.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from math import asin, atan2, copysign, cos, degrees, dist, hypot, inf, radians, sin
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import asin, atan2, copysign, cos, dist, hypot, inf, pi, sin, tan
+from typing import Any
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
 
 FORWARD: Vector = (0.0, 0.0, 1.0)
 IDENTITY: Quaternion = (0.0, 0.0, 0.0, 1.0)
+RADIANS, DEGREES = pi / 180, 180 / pi  # in a degree, and in a radian
 
 # Some trackers report a closed eye as a jump to a corner. The margin puts exactly 70° outside.
-LEAST_FORWARD = cos(radians(70)) + 1e-12
+LEAST_FORWARD = cos(70 * RADIANS) + 1e-12
+_SURELY_OPEN_DEG = 69.9  # no direction is further off axis than the length of its (θ, φ)
 
 
-class Axes(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Axes:
     """Converts an engine's vectors and quaternions to our axes, and our vectors back."""
 
     vector: Callable[[float, float, float], Vector]
@@ -26,7 +31,9 @@ class Axes(NamedTuple):
 
 
 AXES = {
-    "unity": Axes(lambda x, y, z: (x, y, z), lambda x, y, z, w: (x, y, z, w), lambda *v: v),
+    "unity": Axes(
+        lambda x, y, z: (x, y, z), lambda x, y, z, w: (x, y, z, w), lambda x, y, z: (x, y, z)
+    ),
     # A mirror reverses the sense of rotation, so the other two components change sign.
     "openxr": Axes(
         lambda x, y, z: (x, y, -z), lambda x, y, z, w: (-x, -y, z, w), lambda x, y, z: (x, y, -z)
@@ -39,24 +46,23 @@ AXES = {
 
 def direction(theta: float, phi: float) -> Vector:
     """The unit vector with θ = atan2(x, z) and φ = atan2(y, z), in degrees."""
-    theta, phi = radians(theta), radians(phi)
-    cos_theta, cos_phi = cos(theta), cos(phi)
-    x, y, z = sin(theta) * abs(cos_phi), sin(phi) * abs(cos_theta), abs(cos_theta * cos_phi)
+    x, y, z = tan(theta * RADIANS), tan(phi * RADIANS), 1.0
+    if not (-90.0 <= theta <= 90.0 and -90.0 <= phi <= 90.0):  # world gaze may point backwards
+        x, y = copysign(x, sin(theta * RADIANS)), copysign(y, sin(phi * RADIANS))
+        z = copysign(1.0, min(cos(theta * RADIANS), cos(phi * RADIANS)))
     length = hypot(x, y, z)
-    if cos_theta < 0 or cos_phi < 0:
-        z = -z
     return x / length, y / length, z / length
 
 
 def angle_deg(a: Vector, b: Vector) -> float:
     """The great-circle angle between two unit vectors."""
-    return 2 * degrees(asin(min(dist(a, b) / 2, 1.0)))
+    return 2.0 * DEGREES * asin(min(0.5 * dist(a, b), 1.0))
 
 
 def rotate(q: Quaternion, v: Vector) -> Vector:
     qx, qy, qz, qw = q
     x, y, z = v
-    tx, ty, tz = 2 * (qy * z - qz * y), 2 * (qz * x - qx * z), 2 * (qx * y - qy * x)
+    tx, ty, tz = 2.0 * (qy * z - qz * y), 2.0 * (qz * x - qx * z), 2.0 * (qx * y - qy * x)
     return (
         x + qw * tx + qy * tz - qz * ty,
         y + qw * ty + qz * tx - qx * tz,
@@ -75,7 +81,7 @@ def turn_deg(before: Quaternion, after: Quaternion) -> Vector:
     """
     ax, ay, az, aw = before
     bx, by, bz, bw = after
-    scale = copysign(114.59155902616465, aw * bw + ax * bx + ay * by + az * bz)
+    scale = copysign(2.0 * DEGREES, aw * bw + ax * bx + ay * by + az * bz)
     return (
         scale * (aw * bx - ax * bw - ay * bz + az * by),
         scale * (aw * by - ay * bw - az * bx + ax * bz),
@@ -84,17 +90,16 @@ def turn_deg(before: Quaternion, after: Quaternion) -> Vector:
 
 
 def _length(components: Sequence[Any]) -> float:
-    """The length of what a tracker sent, or infinity if a component is missing or not finite."""
+    """The length of what a tracker sent, which is below infinity only if all of it is finite."""
     try:
-        length = hypot(*components)
+        return hypot(*components)
     except TypeError:  # null or "NaN"
         return inf
-    return length if length < inf else inf
 
 
 def read_rotation(components: Sequence[Any] | None, axes: Axes) -> Quaternion | None:
     """A unit quaternion in our axes, or None if the tracker had none."""
-    if components is None or not 0 < (length := _length(components)) < inf:
+    if components is None or not 0.0 < (length := _length(components)) < inf:
         return None
     x, y, z, w = components
     return axes.quaternion(x / length, y / length, z / length, w / length)
@@ -110,7 +115,7 @@ def read_direction(components: Sequence[Any] | None, axes: Axes) -> Vector | Non
     length = _length(components)
     if len(components) == 2:
         return direction(*components) if length < inf else None
-    if not 0 < length < inf:
+    if not 0.0 < length < inf:
         return None
     x, y, z = components
     return axes.vector(x / length, y / length, z / length)
@@ -121,13 +126,16 @@ def gaze_angles(v: Vector) -> tuple[float, float] | None:
     x, y, z = v
     if z < LEAST_FORWARD:
         return None
-    return degrees(atan2(x, z)), degrees(atan2(y, z))
+    return atan2(x, z) * DEGREES, atan2(y, z) * DEGREES
 
 
-def read_gaze(sample: Mapping[str, Any], axes: Axes, in_world: bool) -> tuple[float, float] | None:
+def read_gaze(
+    sent: Sequence[Any] | None, pose: Quaternion | None, axes: Axes, in_world: bool
+) -> tuple[float, float] | None:
     """A sample's (θ, φ) in the head's frame, or None for no gaze. World gaze needs a pose."""
-    gaze = read_direction(sample["gaze"], axes)
+    if not in_world and sent is not None and len(sent) == 2 and _length(sent) < _SURELY_OPEN_DEG:
+        return float(sent[0]), float(sent[1])
+    gaze = read_direction(sent, axes)
     if gaze and in_world:
-        pose = read_rotation(sample.get("head"), axes)
         gaze = pose and rotate(inverse(pose), gaze)
     return gaze and gaze_angles(gaze)

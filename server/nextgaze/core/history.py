@@ -6,10 +6,10 @@ snapshot for another thread is free. Training reads its windows from this same c
 A step in θ and φ is one complex number here, which halves the interpreter's work.
 """
 
-from math import dist, hypot, log, radians, tan
+from math import dist, hypot, tan
 from struct import Struct
 
-from nextgaze.core.geometry import Quaternion, Vector, turn_deg
+from nextgaze.core.geometry import RADIANS, Quaternion, Vector, turn_deg
 from nextgaze.core.trends import TREND_COLUMNS, Trends
 
 WINDOW = 10
@@ -34,23 +34,24 @@ millisecond. Slip is the part of a step that the drift doesn't explain. `log_odd
 HUNG_MS = 121.7
 """A live tracker's noise changes its value sooner than this, even at 30 Hz with a sample lost."""
 
-_GAZE, _HEAD, _QUERY = (Struct(f"{len(columns)}f") for columns in COLUMNS.values())
+_GAZE, _HEAD = (Struct(f"{len(COLUMNS[ring])}f") for ring in ("gaze", "head"))
+_QUERY = Struct(f"{len(COLUMNS['query']) - len(TREND_COLUMNS)}f{4 * len(TREND_COLUMNS)}s")
+_NEWER_GAZE, _NEWER_HEAD = slice(_GAZE.size, None), slice(_HEAD.size, None)
 _NO_TURNS = bytes(WINDOW * _HEAD.size)
 _SAME_DEG = 2e-4  # above the rounding of a vector in float32, and below any tracker's resolution
 _LEAST_POSE_GAP_MS = 6.55  # so that ten poses reach back as far as gaze trails them
 _OLDEST_POSE_MS = 121.7
-_OLDEST_FRAME_MS = 247.3
 # A neck speeds up by under 4,000°/s², and 100°/s leaves room for jitter in the times.
 _JITTER_DEG_PER_MS, _NECK_DEG_PER_MS2 = 0.1, 0.004
 _FASTEST_DEG_PER_MS = 0.9
 
 
-def drift(turn: Vector, theta: float, phi: float) -> complex:
+def drift(turn: Vector, gaze: tuple[float, float]) -> complex:
     """The change in θ and φ of a point that stays put in the world while the head turns."""
-    x, y, z = turn
-    right, up = tan(radians(theta)), tan(radians(phi))
+    (x, y, z), (theta, phi) = turn, gaze
+    right, up = tan(theta * RADIANS), tan(phi * RADIANS)
     return complex(
-        up * (z + x * right) / (1 + right * right) - y, x - right * (z + y * up) / (1 + up * up)
+        up * (z + x * right) / (1.0 + right * right) - y, x - right * (z + y * up) / (1.0 + up * up)
     )
 
 
@@ -64,7 +65,7 @@ class History:
         self.has_gaze = False
         self.lost_ms = 0.0
         self.unchanged_ms = 0.0
-        self._trends = Trends()
+        self.trends = Trends()
         self._pose: Quaternion | None = None
         self._pose_ms = 0.0
         self._turn_rate: Vector = (0.0, 0.0, 0.0)
@@ -79,23 +80,23 @@ class History:
             slip = step - self._drift * gap_ms
             size = abs(step)
             row = _GAZE.pack(
-                gap_ms, 1, theta, phi, step.real, step.imag, slip.real, slip.imag, size, abs(slip)
+                gap_ms, 1.0, theta, phi, step.real, step.imag, slip.real, slip.imag, size, abs(slip)
             )
             if size < _SAME_DEG:
                 self.unchanged_ms += gap_ms
             else:
                 span_ms = self.unchanged_ms + gap_ms
                 if self.unchanged_ms < HUNG_MS:
-                    self._trends.add(step, self._drift, span_ms, gap_ms)
+                    self.trends.add(step, self._drift, span_ms, gap_ms)
                 else:  # the step out of a hang is no movement of the eye
                     row = _GAZE.pack(gap_ms, 0, theta, phi, 0, 0, 0, 0, 0, 0)
-                    self._trends.resume()
+                    self.trends.resume()
                 self.unchanged_ms = 0.0
         else:
             row = _GAZE.pack(gap_ms, 0, *(angles or before or (0, 0)), 0, 0, 0, 0, 0, 0)
-            self._trends.resume()
+            self.trends.resume()
             self.unchanged_ms = 0.0
-        self.gaze = self.gaze[_GAZE.size :] + row
+        self.gaze = self.gaze[_NEWER_GAZE] + row
         self.count += 1
         self.has_gaze = angles is not None
         if angles:
@@ -111,32 +112,29 @@ class History:
             self.head, self.has_turns, self._drift = _NO_TURNS, False, 0j
         elif pose and gap_ms >= _LEAST_POSE_GAP_MS:
             x, y, z = turn_deg(self._pose, pose)
-            rate = x / gap_ms, y / gap_ms, z / gap_ms
-            speed = hypot(*rate)
-            if speed * gap_ms < _SAME_DEG:
+            turned_deg = hypot(x, y, z)
+            if turned_deg < _SAME_DEG:
                 return
+            rate, speed = (x / gap_ms, y / gap_ms, z / gap_ms), turned_deg / gap_ms
             # A snap turn or a recentring moves the pose and not the head, so the drift carries on.
             most = _JITTER_DEG_PER_MS + _NECK_DEG_PER_MS2 * gap_ms + 0.5 * abs(self._drift)
             is_real = speed < _FASTEST_DEG_PER_MS and dist(rate, self._turn_rate) < most
             if is_real:
-                self._drift = drift(rate, *(self.last_good or (0.0, 0.0)))
-            row = _HEAD.pack(gap_ms, is_real, self._drift.real, self._drift.imag)
-            self.head = self.head[_HEAD.size :] + row
+                self._drift = drift(rate, self.last_good or (0.0, 0.0))
+            row = _HEAD.pack(gap_ms, 1.0 if is_real else 0.0, self._drift.real, self._drift.imag)
+            self.head = self.head[_NEWER_HEAD] + row
             self.has_turns = True
             self._pose, self._pose_ms, self._turn_rate = pose, ms, rate
 
-    def query(self, ms: float, horizon_ms: float, coverage: float, frame_age_ms: float) -> bytes:
-        """Frames stand in for a missing pose. A hung tracker is asked for no horizon."""
-        if self.has_turns:
-            from_frames, age_ms = False, ms - self._pose_ms
-        else:
-            from_frames = frame_age_ms < _OLDEST_FRAME_MS
-            age_ms = frame_age_ms * from_frames
+    def query(
+        self, ms: float, horizon_ms: float, log_odds: float, frame_age_ms: float | None
+    ) -> bytes:
+        """`frame_age_ms` is given if frames stand in. A hung tracker is asked for no horizon."""
         return _QUERY.pack(
             horizon_ms if self.unchanged_ms < HUNG_MS else 0.0,
-            log(coverage / (1 - coverage)),
-            from_frames,
-            age_ms,
+            log_odds,
+            0.0 if frame_age_ms is None else 1.0,
+            ms - self._pose_ms if self.has_turns else frame_age_ms or 0.0,
             self.unchanged_ms,
-            *self._trends.values(),
+            self.trends.row,
         )

@@ -2,7 +2,6 @@
 
 from io import BytesIO
 from math import ceil, log2, radians, tan
-from typing import SupportsBytes
 
 import cv2
 import numpy as np
@@ -16,7 +15,7 @@ from nextgaze.core.manifest import FrameInput
 
 Source = tuple[Buffer, int, int]
 """A frame as it was sent, with its width and height."""
-Picture = tuple[SupportsBytes, float, float]
+Picture = tuple[bytes, float, float]
 """The model's pixels, and the tangents of half the horizontal and vertical fields of view."""
 
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PN"
@@ -34,7 +33,6 @@ _REDUCED = {
     4: cv2.IMREAD_REDUCED_COLOR_4,
     2: cv2.IMREAD_REDUCED_COLOR_2,
 }
-_MOST_UNSCALED_BYTES = 48_000  # a ring of them keeps a session well under 1 MB
 _UNUSED = FrameInput(width=1, height=1, channels=1, window=1, kept=1, features=1)
 
 # OpenCV's own threads cost more than they save on pictures this small, and take other cores.
@@ -54,27 +52,25 @@ class PictureReader:
         self._raw_shape = sent.height, sent.width, channels
         self._raw_bytes = sent.height * sent.width * channels
         self._tan_x = tan(radians(sent.fov_deg / 2))
-        is_small = not self._encoded and self._raw_bytes <= _MOST_UNSCALED_BYTES
-        self._can_wait = wanted.stands_in_for_pose and is_small
         if not self._encoded:
             self._check_size(sent.width, sent.height)
 
     def check(self, data: Buffer) -> Source:
         """Finds the size without decoding: a tiny PNG can unpack to gigabytes."""
-        sent = self._sent
         if self._encoded:
             width, height = _header_size(data)
             self._check_size(width, height)
             return data, width, height
+        height, width, _ = self._raw_shape
         if len(data) != self._raw_bytes:
             raise ProtocolError(
                 "invalid_frame",
                 f"frame: got {len(data)} bytes, expected {self._raw_bytes} for "
-                f"{sent.width}×{sent.height} {sent.format}; a new size needs a new config",
+                f"{width}×{height} {self._sent.format}; a new size needs a new config",
             )
-        return data, sent.width, sent.height
+        return data, width, height
 
-    def read(self, source: Source) -> tuple[bytes, float, float]:
+    def read(self, source: Source) -> Picture:
         data, width, height = source
         image: cv2.typing.MatLike
         if self._encoded:
@@ -86,14 +82,6 @@ class PictureReader:
         if self._sent.flip_y:
             image = cv2.flip(image, 0)
         return scale(image, *self._size).tobytes(), self._tan_x, self._tan_x * height / width
-
-    def keep(self, source: Source) -> Picture:
-        """As `read`, but a small raw frame that may never be needed is scaled only if it is."""
-        if not self._can_wait:
-            return self.read(source)
-        data, width, height = source
-        later = _Unscaled(self, (bytes(data), width, height))  # the caller may reuse its buffer
-        return later, self._tan_x, self._tan_x * height / width
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self._most_pixels:
@@ -117,20 +105,6 @@ class PictureReader:
         if image is None:
             raise ProtocolError("invalid_frame", "frame: the picture is damaged or cut short")
         return image
-
-
-class _Unscaled:
-    __slots__ = ("_pixels", "_reader", "_source")
-
-    def __init__(self, reader: PictureReader, source: Source) -> None:
-        self._reader = reader
-        self._source: Source | None = source
-        self._pixels = b""
-
-    def __bytes__(self) -> bytes:
-        if self._source:
-            self._pixels, self._source = self._reader.read(self._source)[0], None
-        return self._pixels
 
 
 def scale(image: cv2.typing.MatLike, width: int, height: int) -> cv2.typing.MatLike:

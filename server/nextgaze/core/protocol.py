@@ -1,48 +1,46 @@
 """The shapes of samples and predictions on the wire."""
 
+from sys import float_info
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import ConfigDict, Field, with_config
+from msgspec import UNSET, Meta, Struct, UnsetType
 from typing_extensions import TypedDict
 
-_Integer = Annotated[int, Field(ge=-(2**63), lt=2**64)]
-# Integers stay integers: a float can't hold nanoseconds since 1970.
+LEAST_SEQ, MOST_SEQ = -(2**63), 2**64 - 1
+"""What can be echoed. msgspec takes no bounds this wide, so the reader checks them."""
+
+# Each description also completes the error message "got ..., expected ...".
+# Integer times stay integers: a float can't hold nanoseconds since 1970.
 _Time = Annotated[
-    _Integer | Annotated[float, Field(ge=-2e19, le=2e19, allow_inf_nan=False)] | None,
-    Field(union_mode="left_to_right", description="a finite time, in the session's `time_unit`"),
+    Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+    | Annotated[float, Meta(ge=-2e19, le=2e19)]
+    | None,
+    Meta(description="a finite time, in the session's `time_unit`"),
 ]
-_Component = Annotated[
-    float | Literal["NaN", "Infinity", "-Infinity"] | None, Field(union_mode="left_to_right")
-]
+_Components = list[float | Literal["NaN", "Infinity", "-Infinity"] | None]
 
 
-@with_config(ConfigDict(extra="forbid", strict=True, cache_strings="keys"))
-class Sample(TypedDict):
+class Sample(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """One reading of the eye tracker."""
 
-    # Each description also completes the error message "got ..., expected ...".
-    t: NotRequired[_Time]
     gaze: Annotated[
-        Annotated[list[_Component], Field(min_length=2, max_length=4)] | None,
-        Field(description="[θ, φ] in degrees, [x, y, z], a quaternion [x, y, z, w] or null"),
+        Annotated[_Components, Meta(min_length=2, max_length=4)] | None,
+        Meta(description="[θ, φ] in degrees, [x, y, z], a quaternion [x, y, z, w] or null"),
     ]
-    head: NotRequired[
-        Annotated[
-            Annotated[list[_Component], Field(min_length=4, max_length=4)] | None,
-            Field(description="a head-to-world quaternion [x, y, z, w] or null"),
-        ]
-    ]
-    head_t: NotRequired[_Time]
-    frame: NotRequired[Annotated[str | None, Field(description="the rendered view, in base64")]]
-    frame_t: NotRequired[_Time]
-    horizon_ms: NotRequired[
-        Annotated[
-            Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
-            Field(description="a finite number of milliseconds, 0 or more"),
-        ]
-    ]
-    target_t: NotRequired[_Time]
-    seq: NotRequired[Annotated[_Integer | None, Field(description="a 64-bit integer")]]
+    t: _Time = None
+    head: Annotated[
+        Annotated[_Components, Meta(min_length=4, max_length=4)] | UnsetType | None,
+        Meta(description="a head-to-world quaternion [x, y, z, w] or null"),
+    ] = UNSET
+    head_t: _Time = None
+    frame: Annotated[str | None, Meta(description="the rendered view, in base64")] = None
+    frame_t: _Time = None
+    horizon_ms: Annotated[
+        Annotated[float, Meta(ge=0, le=float_info.max)] | None,
+        Meta(description="a finite number of milliseconds, 0 or more"),
+    ] = None
+    target_t: _Time = None
+    seq: Annotated[int | None, Meta(description="a 64-bit integer")] = None
 
 
 class Fovea(TypedDict):

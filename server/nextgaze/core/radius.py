@@ -1,6 +1,6 @@
 """Turns the model's own estimate of its error into a radius with the coverage asked for."""
 
-from math import exp
+from math import expm1
 
 from nextgaze.core.history import HUNG_MS, History
 
@@ -28,12 +28,16 @@ class Radius:
     def __init__(self, coverage: float) -> None:
         self._coverage = coverage
         self._log_scale = _FIRST_LOG_SCALE
+        self._growth = expm1(_FIRST_LOG_SCALE)
         self._step = _FIRST_STEP
 
     def around_prediction(self, spread_deg: float, least_deg: float) -> float:
-        growth = exp(self._log_scale) - 1
-        scaled_deg = min(spread_deg, _MOST_WIDENED_DEG) if growth > 0 else spread_deg
-        return min(max(spread_deg + growth * scaled_deg, least_deg), WHOLE_VIEW_DEG)
+        growth = self._growth
+        is_wide = growth > 0.0 and spread_deg > _MOST_WIDENED_DEG
+        radius_deg = spread_deg + growth * (_MOST_WIDENED_DEG if is_wide else spread_deg)
+        if radius_deg < least_deg:
+            return least_deg
+        return radius_deg if radius_deg < WHOLE_VIEW_DEG else WHOLE_VIEW_DEG
 
     def least(self, history: History) -> float:
         """A tracker that has hung looks like a still eye, while the real one goes where it will."""
@@ -53,6 +57,6 @@ class Radius:
             return
         log_scale = self._log_scale + self._step * (self._coverage - (error_deg <= radius_deg))
         if _LEAST_LOG_SCALE < log_scale < _MOST_LOG_SCALE:
-            self._log_scale = log_scale
+            self._log_scale, self._growth = log_scale, expm1(log_scale)
         if self._step > _LAST_STEP:
             self._step *= _SETTLING

@@ -19,13 +19,23 @@ class Scorer:
         self._waiting: list[tuple[float, Vector, Vector, float]] = []
         self._before: tuple[float, float] | None = None
         self._before_ms = 0.0
+        self._newest: tuple[float, tuple[float, float] | None] | None = None
 
     def expect(self, ms: float, predicted: Vector, held: Vector, radius_deg: float) -> None:
         if len(self._waiting) < _MOST_WAITING:
             heappush(self._waiting, (ms, predicted, held, radius_deg))
 
     def observe(self, ms: float, angles: tuple[float, float] | None) -> None:
+        """Notes a sample, to be scored against once its reply has left or the next has come."""
+        if self._newest:
+            self.score()
+        self._newest = ms, angles
+
+    def score(self) -> None:
         """Scores what has come due against the gaze interpolated to its time, if there is any."""
+        if not self._newest:
+            return
+        (ms, angles), self._newest = self._newest, None
         waiting, before, before_ms = self._waiting, self._before, self._before_ms
         while waiting and waiting[0][0] <= ms:
             due_ms, predicted, held, radius_deg = heappop(waiting)
@@ -42,5 +52,6 @@ class Scorer:
         self._before, self._before_ms = angles, ms
 
     def restart(self) -> None:
+        self.score()
         self._waiting.clear()
         self._before = None

@@ -1,24 +1,24 @@
-"""One headset's state. A message takes three steps: `accept`, `ask`, and after the model, `answer`.
+"""One headset's state. A message takes four steps: `accept`, `ask`, `answer` and `settle`.
 
-Only the model's run, which reads nothing but the `Job`, may happen on another thread.
+The model runs between `ask` and `answer`. It reads nothing but the `Job`, and is the only part that
+may happen on another thread.
 """
+
+from math import log
+
+from msgspec import Struct
 
 from nextgaze.core.clock import LATE, RESTART, Clock
 from nextgaze.core.config import Config
 from nextgaze.core.errors import ProtocolError
 from nextgaze.core.foveae import Foveae
-from nextgaze.core.frames import FrameRing
-from nextgaze.core.geometry import (
-    AXES,
-    direction,
-    read_gaze,
-    read_rotation,
-)
+from nextgaze.core.frames import FrameRing, Window
+from nextgaze.core.geometry import AXES, direction, read_gaze, read_rotation
 from nextgaze.core.history import WINDOW, History
 from nextgaze.core.limits import MessageLimits
 from nextgaze.core.manifest import Manifest
 from nextgaze.core.message import Message, MessageReader
-from nextgaze.core.pictures import Picture
+from nextgaze.core.pictures import Picture, Source
 from nextgaze.core.protocol import Prediction, Sample, Status
 from nextgaze.core.radius import Radius
 from nextgaze.core.scoring import Scorer
@@ -27,33 +27,29 @@ _PAUSE_MS = 1000.0
 _FURTHEST_DEG = 85.0  # a step past this is no eye's, and past 90° θ and φ mean nothing
 
 
-class Job:
+class Job(Struct, gc=False):
     """A snapshot of a session for one run of the model, which sets `features` and `output`."""
 
-    __slots__ = (
-        "features", "frame_count", "gaze", "head", "held", "horizon_ms", "ms", "output", "query",
-        "radius_deg", "ring", "seq", "status", "t", "unread", "uses_model",
-    )  # fmt: skip
-
-    def __init__(self, session: "Session", horizon_ms: float, seq: int | None) -> None:
-        history, ring, ms = session.history, session.frames, session.clock.ms
-        self.gaze = history.gaze
-        self.head = history.head
-        self.query = history.query(ms, horizon_ms, session.config.coverage, ring.age_ms(ms))
-        self.ring = ring
-        self.features = ring.features
-        # Frames that can have no effect wait in the ring, and are read if the pose is lost.
-        can_wait = session.frames_stand_in and history.has_turns
-        self.unread, self.frame_count = ((), 0) if can_wait else (ring.unread, ring.count)
-        self.output: tuple[float, ...] = ()  # the steps in θ and φ, and the spread
-        self.seq = seq
-        self.t = session.clock.t
-        self.ms = ms
-        self.horizon_ms = horizon_ms
-        self.held = history.last_good or (0.0, 0.0)
-        self.status: Status = "ok"
-        self.uses_model = False  # or else the reply is the last gaze
-        self.radius_deg = 0.0
+    gaze: bytes
+    head: bytes
+    features: bytes
+    query: bytes
+    from_frames: bool
+    """They stand in for a missing pose."""
+    ring: FrameRing
+    seq: int | None
+    t: int | float
+    ms: float
+    horizon_ms: float
+    held: tuple[float, float]
+    status: Status = "ok"
+    uses_model: bool = False
+    """Or else the reply is the last gaze."""
+    radius_deg: float = 0.0
+    unread: tuple[Window, ...] = ()
+    frame_count: int = 0
+    output: tuple[float, ...] = ()
+    """The steps in θ and φ, and the spread."""
 
 
 class Session:
@@ -70,11 +66,16 @@ class Session:
         self.clock = Clock(config.time_unit)
         self.history = History()
         self.frames = FrameRing(manifest.frame)
-        self.frames_stand_in = bool(manifest.frame and manifest.frame.stands_in_for_pose)
+        self._log_odds = log(config.coverage / (1 - config.coverage))
+        self._frames_stand_in = bool(
+            manifest.frame and manifest.frame.stands_in_for_pose and not manifest.needs_frames
+        )
         self._radius = Radius(config.coverage)
         self.scorer = Scorer(self._radius)
         self._manifest = manifest
         self._needs_frames = manifest.needs_frames
+        self._usual_horizon_ms, self._delay_ms = config.horizon_ms, config.tracker_delay_ms
+        self._reach_ms = manifest.max_horizon_ms
         self._axes = AXES[config.axes]
         self._in_world = config.gaze_space == "world"
         self._foveae = Foveae(config) if config.views else None
@@ -82,23 +83,31 @@ class Session:
 
     def accept(self, message: Message, now_s: float) -> None:
         """Enters a message that arrived at `now_s`, on any clock that doesn't go back."""
-        self.clock.check_unit(message.samples, message.seq)
+        self.clock.check_unit(message.samples)
         for index, sample in enumerate(message.samples):
-            self.enter(sample, message.pictures.get(index), now_s)
+            self.enter(sample, message.pictures.get(index), now_s, message.sources.get(index))
 
     def ask(self, sample: Sample) -> Job:
         """The job that answers the newest accepted message, given that message's last sample."""
-        history = self.history
-        job = Job(self, self._horizon_ms(sample), sample.get("seq"))
+        history, ring, clock = self.history, self.frames, self.clock
+        horizon_ms = self._horizon_ms(sample)
+        frame_age_ms = None if history.has_turns else ring.age_ms(clock.ms)
+        query = history.query(clock.ms, horizon_ms, self._log_odds, frame_age_ms)
+        job = Job(
+            history.gaze, history.head, ring.features, query, frame_age_ms is not None, ring,
+            sample.seq, clock.t, clock.ms, horizon_ms, history.last_good or (0.0, 0.0),
+        )  # fmt: skip
         if not history.has_gaze:
             job.status = "gaze_lost"
-        elif history.count < WINDOW or (self._needs_frames and self.frames.count < WINDOW):
+        elif history.count < WINDOW or (self._needs_frames and ring.count < WINDOW):
             job.status = "warming_up"
-        elif self.clock.tiny_gaps < WINDOW - 1:
+        elif clock.tiny_gaps < WINDOW - 1:
             job.uses_model, job.radius_deg = True, self._radius.least(history)
+            # Frames that can have no effect wait in the ring, and are read once the pose is stale.
+            if not (self._frames_stand_in and history.has_turns):
+                job.unread, job.frame_count = tuple(ring.unread), ring.count
             return job
-        job.unread, job.frame_count = (), 0  # this reply has no use for the model, so they can wait
-        job.radius_deg = self._radius.around_last_gaze(history, job.horizon_ms)
+        job.radius_deg = self._radius.around_last_gaze(history, horizon_ms)
         return job
 
     def answer(self, job: Job) -> Prediction:
@@ -109,19 +118,16 @@ class Session:
             )
         theta, phi = held_theta, held_phi = job.held
         theta_step, phi_step, spread_deg = job.output
-        job.ring.store(job.features, job.frame_count)
-        gaze = held = direction(theta, phi)
+        if job.unread:
+            job.ring.store(job.features, job.frame_count)
         radius_deg = job.radius_deg
         if job.uses_model:
-            if -_FURTHEST_DEG < theta + theta_step < _FURTHEST_DEG:
+            if abs(theta + theta_step) < _FURTHEST_DEG:
                 theta += theta_step
-            if -_FURTHEST_DEG < phi + phi_step < _FURTHEST_DEG:
+            if abs(phi + phi_step) < _FURTHEST_DEG:
                 phi += phi_step
-            gaze = direction(theta, phi)
             radius_deg = self._radius.around_prediction(spread_deg, radius_deg)
-            if job.ms != self._expected_ms:  # a repeated sample counts once
-                self._expected_ms = job.ms
-                self.scorer.expect(job.ms + job.horizon_ms, gaze, held, radius_deg)
+        x, y, z = gaze = direction(theta, phi)
         prediction: Prediction = {
             "seq": job.seq,
             "t": job.t,
@@ -130,7 +136,7 @@ class Session:
             "theta": theta,
             "phi": phi,
             "delta": [theta - held_theta, phi - held_phi],
-            "direction": [*self._axes.back(*gaze)],
+            "direction": [*self._axes.back(x, y, z)],
             "radius_deg": radius_deg,
             "skipped": 0,
         }
@@ -138,10 +144,25 @@ class Session:
             prediction["foveae"] = self._foveae.project(gaze, radius_deg)
         return prediction
 
-    def enter(self, sample: Sample, picture: Picture | None, now_s: float) -> None:
-        """One step of `accept`, for a caller that spreads a long array over time."""
+    def settle(self, job: Job, prediction: Prediction) -> None:
+        """Learns from the newest sample and notes this prediction, after the reply has left."""
+        self.history.trends.learn()
+        self.scorer.score()
+        if job.uses_model and job.ms != self._expected_ms:  # a repeated sample counts once
+            self._expected_ms = job.ms
+            self.scorer.expect(
+                job.ms + job.horizon_ms,
+                direction(prediction["theta"], prediction["phi"]),
+                direction(*job.held),
+                prediction["radius_deg"],
+            )
+
+    def enter(
+        self, sample: Sample, picture: Picture | None, now_s: float, source: Source | None = None
+    ) -> None:
+        """One step of `accept`. Without a `picture`, one is read from `source` if it is needed."""
         clock = self.clock
-        gap_ms = clock.advance(sample.get("t"), now_s)
+        gap_ms = clock.advance(sample.t, now_s)
         if gap_ms == RESTART:
             old, self.history = self.history, History(self.history.last_good)
             self.history.lost_ms = old.lost_ms + _PAUSE_MS  # the last gaze is older still
@@ -149,31 +170,37 @@ class Session:
             self.scorer.restart()
         is_new = gap_ms != LATE
 
-        pose = read_rotation(sample.get("head"), self._axes)
-        if pose and (head_t := sample.get("head_t")):
-            self.history.add_pose(pose, clock.ms_at(head_t))
+        pose = read_rotation(sample.head or None, self._axes)
+        if pose and sample.head_t:
+            self.history.add_pose(pose, clock.ms_at(sample.head_t))
         elif is_new:
             self.history.add_pose(pose, clock.ms)
 
-        if picture and (frame_t := sample.get("frame_t")):
-            self.frames.add(picture, clock.ms_at(frame_t))
-        elif is_new and picture:
-            self.frames.add(picture, clock.ms)
+        if pose and self._frames_stand_in and self.history.has_turns:
+            # A lost pose is trusted for 0.12 s more, which is time enough to fill the ring again.
+            if self.frames.count:
+                self.frames = FrameRing(self._manifest.frame)
+        elif picture := picture or (source and self.reader.pictures.read(source)):
+            if sample.frame_t:
+                self.frames.add(picture, clock.ms_at(sample.frame_t))
+            elif is_new:
+                self.frames.add(picture, clock.ms)
         elif is_new and self._needs_frames:
             self.frames.repeat()
 
         if is_new:
-            angles = read_gaze(sample, self._axes, self._in_world)
+            angles = read_gaze(sample.gaze, pose, self._axes, self._in_world)
             self.history.add_gaze(angles, 0.0 if gap_ms == RESTART else gap_ms)
             self.scorer.observe(clock.ms, angles)
 
     def _horizon_ms(self, sample: Sample) -> float:
         if self._needs_frames:
             return self.clock.usual_gap_ms()
-        if (target_t := sample.get("target_t")) is not None:
-            asked_ms = max((target_t - self.clock.t) * self.clock.unit_ms, 0.0)
-        elif (horizon_ms := sample.get("horizon_ms")) is not None:
-            asked_ms = horizon_ms
+        if sample.target_t is not None:
+            asked_ms = max((sample.target_t - self.clock.t) * self.clock.unit_ms, 0.0)
+        elif sample.horizon_ms is not None:
+            asked_ms = sample.horizon_ms
         else:
-            asked_ms = self.config.horizon_ms
-        return min(asked_ms + self.config.tracker_delay_ms, self._manifest.max_horizon_ms)
+            asked_ms = self._usual_horizon_ms
+        asked_ms += self._delay_ms
+        return asked_ms if asked_ms < self._reach_ms else self._reach_ms

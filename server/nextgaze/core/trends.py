@@ -1,21 +1,14 @@
-"""What ten samples can't tell the model: running figures of this tracker, and of this eye.
+"""What ten samples can't tell the model: running figures of this eye, after those of its tracker.
 
 Each is a few scalar operations a sample, and depends on nothing but the samples. Steps are complex
 numbers, θ + iφ, in degrees.
 """
 
-from math import sqrt
+from struct import Struct
 
-TREND_COLUMNS = [
-    "settled",  # 0 to 1: how much the figures of the tracker rest on
-    "pace_ms",  # the usual time between changes of the gaze
-    "repeats",  # the share of that time spent repeating a value
-    "noise_deg",
-    "smoothness",  # -1 to 1: the cosine between consecutive slips; white noise has -0.4
-    "carry",  # how much of a saccade's step the next one repeats
-    "follows",  # -1 to 1: whether the head's drift explains the steps
-    "trails",  # -1 to 1: whether an older drift explains them better
-    "busy",  # the share of time in saccades
+from nextgaze.core.habits import HABIT_COLUMNS, Habits
+
+_EYE_COLUMNS = [
     "fixation_ms",
     "saccade_ms",
     "seen_ms",  # since the last blink
@@ -25,82 +18,70 @@ TREND_COLUMNS = [
     "theta_slow", "phi_slow",  # over 60 ms
     "theta_far", "phi_far",  # and over 2 s
 ]  # fmt: skip
+TREND_COLUMNS = [*HABIT_COLUMNS, *_EYE_COLUMNS]
 
-_MEMORY_MS = 5000.0
+_ROW = Struct(f"{4 * len(HABIT_COLUMNS)}s{len(_EYE_COLUMNS)}f")
 _SACCADE_DEG_PER_MS = 0.04
 _LONGEST_MS = 2000.0
 
 
 class Trends:
+    """`row` holds the columns. Its habits leave out the newest step, so no reply waits for them."""
+
     __slots__ = (
-        "_busy", "_carry", "_far", "_fixation_ms", "_follows", "_glide", "_late_drift", "_leap",
-        "_moving", "_pace_ms", "_quick", "_repeats", "_root_noise", "_saccade_ms", "_seen_ms",
-        "_slip", "_slip_deg", "_slow", "_smoothness", "_total_ms", "_trails",
+        "_far", "_fixation_ms", "_glide", "_habits", "_leap", "_moving", "_quick", "_saccade_ms",
+        "_seen_ms", "_slow", "_unlearnt", "row",
     )  # fmt: skip
 
     def __init__(self) -> None:
-        self._total_ms = self._pace_ms = self._repeats = self._root_noise = self._smoothness = 0.0
-        self._carry = self._follows = self._trails = self._busy = 0.0
-        self._far = self._late_drift = 0j
+        self._habits = Habits()
+        self._unlearnt: tuple[complex, complex, float, float, float] | None = None
+        self._far = 0j
         self.resume()
 
     def resume(self) -> None:
         """Forgets what the eye was doing, after a blink, and keeps what the tracker is like."""
-        self._moving = self._fixation_ms = self._saccade_ms = self._seen_ms = self._slip_deg = 0.0
-        self._slip = self._leap = self._glide = self._quick = self._slow = 0j
+        self.learn()
+        self._habits.resume()
+        self._moving = self._fixation_ms = self._saccade_ms = self._seen_ms = 0.0
+        self._leap = self._glide = self._quick = self._slow = 0j
+        self.row = _ROW.pack(
+            self._habits.row, *[0.0] * (len(_EYE_COLUMNS) - 2), self._far.real, self._far.imag
+        )
 
     def add(self, step: complex, drift: complex, span_ms: float, gap_ms: float) -> None:
         """Enters a change of gaze, `span_ms` after the last change and `gap_ms` after a sample."""
-        turned = drift * span_ms
+        if self._unlearnt:
+            self.learn()
+        habits, turned = self._habits, drift * span_ms
         slip = step - turned
-        slip_deg, turned_deg = abs(slip), abs(turned)
-        before, before_deg, was_moving = self._slip, self._slip_deg, self._moving
-        along = (slip * before.conjugate()).real
-
-        # Plain means at first, and running ones after that. Each term is bounded, or nearly, so
-        # that saccades don't swamp the fixations.
-        total_ms = self._total_ms + span_ms
-        self._total_ms = total_ms = total_ms if total_ms < _MEMORY_MS else _MEMORY_MS
-        weight = span_ms / total_ms
-        self._pace_ms += weight * (span_ms - self._pace_ms)
-        self._repeats += weight * (1 - gap_ms / span_ms - self._repeats)
-        root = self._root_noise
-        self._root_noise = root = root + weight * (sqrt(sqrt(abs(slip - before))) - root)
-        self._smoothness += weight * (along / (slip_deg * before_deg + 1e-4) - self._smoothness)
-        self._follows += weight * ((abs(step) - slip_deg) / (turned_deg + 0.05) - self._follows)
-        late = self._late_drift
-        self._late_drift = late = late + (drift - late) * (span_ms / (span_ms + 60))
-        late *= span_ms
-        gain = (slip_deg - abs(step - late)) / (abs(turned - late) + 0.02)
-        self._trails += weight * (gain - self._trails)
-        carried = 2 * along / (slip_deg * slip_deg + before_deg * before_deg + 1e-4)
-        self._carry += 0.03 * was_moving * (carried - self._carry)
-
         # A soft threshold, so that rounding in a client's encoding can't flip it.
-        root *= root
-        excess = slip_deg / (2 * root * root + _SACCADE_DEG_PER_MS * span_ms + 0.4 * turned_deg)
+        threshold_deg = 2.0 * habits.noise_deg + _SACCADE_DEG_PER_MS * span_ms + 0.4 * abs(turned)
+        excess = abs(slip) / (threshold_deg + 1e-9)
         excess *= excess
-        calm = 1 / (1 + excess * excess)
-        self._moving = moving = 1 - calm
+        calm = 1.0 / (1.0 + excess * excess)
+        moving = 1.0 - calm
         fade = _LONGEST_MS / (_LONGEST_MS + span_ms)  # keeps every sum bounded
-        self._busy += weight * (moving - self._busy)
-        self._fixation_ms = (self._fixation_ms + span_ms) * (calm * fade)
-        self._saccade_ms = (self._saccade_ms + span_ms) * (moving * fade)
-        seen_ms = self._seen_ms + span_ms
-        self._seen_ms = seen_ms if seen_ms < _LONGEST_MS else _LONGEST_MS
-        self._leap = self._leap * (fade * (calm + moving * was_moving)) + slip * (moving * moving)
-        self._glide += (slip - self._glide * span_ms) * (calm * calm / (span_ms + 120))
-        self._quick = (self._quick + step) * (12 / (12 + span_ms))
-        self._slow = (self._slow + step) * (60 / (60 + span_ms))
-        self._far = (self._far + step) * fade
-        self._slip, self._slip_deg = slip, slip_deg
-
-    def values(self) -> tuple[float, ...]:
-        leap, glide, quick, slow, far = self._leap, self._glide, self._quick, self._slow, self._far
-        return (
-            self._total_ms / _MEMORY_MS, self._pace_ms, self._repeats, self._root_noise**4,
-            self._smoothness, self._carry, self._follows, self._trails, self._busy,
-            self._fixation_ms, self._saccade_ms, self._seen_ms, leap.real, leap.imag,
-            glide.real, glide.imag, quick.real, quick.imag, slow.real, slow.imag,
-            far.real, far.imag,
+        self._fixation_ms = fixation_ms = (self._fixation_ms + span_ms) * (calm * fade)
+        self._saccade_ms = saccade_ms = (self._saccade_ms + span_ms) * (moving * fade)
+        self._seen_ms += span_ms
+        kept = fade * (calm + moving * self._moving)
+        self._leap = leap = self._leap * kept + slip * (moving * moving)
+        glide = self._glide
+        self._glide = glide = glide + (slip - glide * span_ms) * (calm * calm / (span_ms + 120.0))
+        self._quick = quick = (self._quick + step) * (12.0 / (12.0 + span_ms))
+        self._slow = slow = (self._slow + step) * (60.0 / (60.0 + span_ms))
+        self._far = far = (self._far + step) * fade
+        self._moving, self._unlearnt = moving, (step, drift, span_ms, gap_ms, moving)
+        self.row = _ROW.pack(
+            habits.row, fixation_ms, saccade_ms,
+            self._seen_ms if self._seen_ms < _LONGEST_MS else _LONGEST_MS,
+            leap.real, leap.imag, glide.real, glide.imag, quick.real, quick.imag,
+            slow.real, slow.imag, far.real, far.imag,
         )  # fmt: skip
+
+    def learn(self) -> None:
+        """Does now what the next `add` would have to do first. No result depends on it."""
+        if self._unlearnt:
+            self._habits.add(*self._unlearnt)
+            self._unlearnt = None

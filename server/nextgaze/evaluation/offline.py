@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from math import isnan
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from nextgaze.core.config import Config
 from nextgaze.core.history import WINDOW
 from nextgaze.core.limits import MessageLimits
 from nextgaze.core.pictures import Picture, PictureReader
-from nextgaze.core.protocol import Prediction
+from nextgaze.core.protocol import Prediction, Sample
 from nextgaze.core.scoring import Scorer
 from nextgaze.core.session import Job, Session
 from nextgaze.evaluation.predictions import Predictions, Rows
@@ -69,7 +68,7 @@ def predict_parts(
     enter = sessions.lead.enter
     reader = PictureReader(config.frame, model.manifest.frame, MessageLimits().frame_pixels)
     frames = recording.frames if model.manifest.frame else None
-    samples: Iterator[Any] = (sample for sample, _ in replace(recording, frames=None).samples())
+    samples = (Sample(**fields) for fields, _ in replace(recording, frames=None).samples())
     answered = np.arange(len(recording)) if answered is None else answered
     horizons_ms = [recording.horizon_ms if each is None else each for each in horizons_ms]
     size = _LARGE_MODEL_PART_ROWS if model.is_large else _PART_ROWS
@@ -93,11 +92,13 @@ def _newest_pictures(
     return {row: reader.read(reader.check(frame)) for row, frame in islice(found, _DEEPEST_FRAME)}
 
 
-def _asking(horizon_ms: Horizon, rows: Rows) -> list[Any]:
+def _asking(horizon_ms: Horizon, rows: Rows) -> list[Sample]:
     """What stands in for each row's sample when the session chooses the horizon."""
     if isinstance(horizon_ms, np.ndarray):
-        return [{} if isnan(ms) else {"horizon_ms": ms} for ms in horizon_ms[rows].tolist()]
-    return [{} if horizon_ms is None else {"horizon_ms": float(horizon_ms)}] * len(rows)
+        return [
+            Sample(None, horizon_ms=None if isnan(ms) else ms) for ms in horizon_ms[rows].tolist()
+        ]
+    return [Sample(None, horizon_ms=None if horizon_ms is None else float(horizon_ms))] * len(rows)
 
 
 class _Tape(Scorer):
@@ -126,7 +127,7 @@ class _Sessions:
         self._calls: list[list[_Observed | None]] = []
         self._most_waiting = max(BATCH_SIZES[-1] // horizons, 1)
 
-    def ask(self, askings: Sequence[Any]) -> None:
+    def ask(self, askings: Sequence[Sample]) -> None:
         jobs = self._jobs
         jobs += map(self.lead.ask, askings)
         self._calls.append(self._tape.calls)
@@ -153,4 +154,5 @@ class _Sessions:
                     else:
                         scorer.restart()
                 replies.append(session.answer(job))
+                session.settle(job, replies[-1])
         self._jobs, self._calls = [], []

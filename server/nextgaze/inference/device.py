@@ -8,6 +8,7 @@ from time import perf_counter
 from nextgaze.core.config import Config
 from nextgaze.core.errors import NextgazeError
 from nextgaze.core.history import WINDOW
+from nextgaze.core.protocol import Sample
 from nextgaze.core.session import Session
 from nextgaze.inference.bundle import load_bundle
 from nextgaze.inference.cuda import CudaUnavailableError
@@ -53,10 +54,11 @@ def answer_ms(model: Model, looks_ahead: bool = True) -> float:
     pixels = bytes(frame.width * frame.height * frame.channels if frame else 0)
     times_ms = []
     for index in range(1, WINDOW + (7 if model.is_large else 101)):
-        session.enter({"t": index / 100, "gaze": [index % 2, 0]}, (pixels, 1.0, 1.0), 0.0)
+        sample = Sample([index % 2, 0], index / 100)
+        session.enter(sample, (pixels, 1.0, 1.0), 0.0)
         if index < WINDOW:
             continue
-        job = session.ask({"gaze": None})
+        job = session.ask(sample)
         started = perf_counter()
         model.run([job])
         times_ms.append((perf_counter() - started) * 1e3)

@@ -5,7 +5,7 @@ start with, and `finish.onnx` takes its result and the newest frame. Together th
 features, so a session whose preparation isn't ready just runs the whole window.
 """
 
-from nextgaze.core.frames import FrameRing, Frames, joined
+from nextgaze.core.frames import FrameRing, Frames
 from nextgaze.inference.runtime import Graph
 
 
@@ -21,11 +21,11 @@ class Lookahead:
     def prepare(self, ring: FrameRing, frames: Frames) -> None:
         """Gets ready for the window that follows `frames`."""
         if not ring.prepared or ring.prepared[0] != frames[1:]:
-            ring.prepared = frames[1:], self._prepare.run([joined(frames[1:])])
+            ring.prepared = frames[1:], self._prepare.run([b"".join(frames[1:])])
 
     def finish(self, ring: FrameRing, frames: Frames) -> bytes | None:
         """The window's features, if it is the one that was prepared for."""
         prepared, ring.prepared = ring.prepared, None
         if prepared is None or prepared[0] != frames[:-1]:
             return None
-        return self._finish.run([bytes(frames[-1])], prepared[1:])
+        return self._finish.run(frames[-1:], prepared[1:])

@@ -5,7 +5,7 @@ from math import isfinite
 from struct import Struct
 
 from nextgaze.core.errors import NextgazeError, ProtocolError
-from nextgaze.core.frames import CAMERA_COLUMNS, joined
+from nextgaze.core.frames import CAMERA_COLUMNS
 from nextgaze.core.history import COLUMNS, WINDOW
 from nextgaze.core.session import Job
 from nextgaze.inference.bundle import Bundle
@@ -16,6 +16,7 @@ from nextgaze.inference.runtime import Graph
 BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LARGE_WINDOW_BYTES = 65536
 _OUTPUT = Struct("3f")
+_RINGS = {"gaze": "gaze", "head": "head", "frames": "features", "query": "query"}  # in a `Job`
 
 
 class Model:
@@ -34,9 +35,8 @@ class Model:
         self._lookahead: Lookahead | None = None
         large_on_cpu = self.is_large and device == "cpu"
         try:
-            self._predict = Graph(
-                graphs["predict.onnx"], ["gaze", "head", "frames", "query"], device, BATCH_SIZES
-            )
+            self._predict = Graph(graphs["predict.onnx"], ["row", *_RINGS], device, BATCH_SIZES)
+            self._takes_rows = "row" in self._predict.inputs
             if frame:
                 # On the CPU, a large graph gains nothing from a batch.
                 sizes = [1] if large_on_cpu else BATCH_SIZES
@@ -58,20 +58,20 @@ class Model:
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Reads each job's new frames into its `features`, then sets its `output` or raises."""
-        gaze, head, frames, query = [], [], [], []
         for job in jobs:
             if job.unread and self._frame:
                 self._read_frames(self._frame, jobs)
                 break
-        for job in jobs:
-            gaze.append(job.gaze)
-            head.append(job.head)
-            frames.append(job.features)
-            query.append(job.query)
-        rows = self._predict.run(gaze, head, frames, query)
+        if self._takes_rows:
+            rows: list[bytes] = []
+            for job in jobs:
+                rows.append(job.gaze + (job.features if job.from_frames else job.head) + job.query)
+            outputs = self._predict.run(rows)
+        else:
+            outputs = self._predict.run(*_rings(jobs, self._predict.inputs))
         at, is_finite = 0, True
         for job in jobs:
-            theta, phi, spread = output = _OUTPUT.unpack_from(rows, at)
+            theta, phi, spread = output = _OUTPUT.unpack_from(outputs, at)
             at += _OUTPUT.size
             if isfinite(theta + phi + spread):
                 job.output = output
@@ -89,12 +89,17 @@ class Model:
         """Rows are copied in as raw bytes, so a wrong size would garble them without an error."""
         sizes = {name: len(columns) * WINDOW for name, columns in COLUMNS.items()}
         sizes["query"] = len(COLUMNS["query"])
+        sizes["row"] = sum(sizes.values())
+        if self._takes_rows and len(self._predict.inputs) > 1:
+            raise ValueError("a graph that takes row can take no other input")
         outputs = {self._predict: _OUTPUT.size // 4}
         if self._frame and (frame := self.manifest.frame):
             sizes["frames"] = frame.kept * frame.features
             sizes["pixels"] = frame.window * frame.height * frame.width * frame.channels
             sizes["camera"] = len(CAMERA_COLUMNS)
             outputs[self._frame] = frame.features
+            if self._takes_rows and sizes["frames"] != sizes["head"]:
+                raise ValueError("row needs the frames' results to be the size of the head's ring")
         for graph, output_size in outputs.items():
             for name, size in graph.row_sizes.items():
                 if size != (expected := sizes.get(name, output_size)):
@@ -109,10 +114,14 @@ class Model:
                 if alone and (features := alone.finish(job.ring, frames)):
                     job.features = job.features[size:] + features
                 else:
-                    pixels.append(joined(frames))
+                    pixels.append(b"".join(frames))
                     cameras.append(camera)
                     waiting.append(job)
         if waiting:
             rows = graph.run(pixels, cameras)
             for at, job in enumerate(waiting):
                 job.features = job.features[size:] + rows[at * size : (at + 1) * size]
+
+
+def _rings(jobs: Sequence[Job], names: Sequence[str]) -> list[list[bytes]]:
+    return [[getattr(job, _RINGS[name]) for job in jobs] for name in names]

@@ -1,7 +1,7 @@
 """One ONNX graph with its buffers bound, at a few fixed batch sizes. The same on CPU and CUDA."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -21,9 +21,9 @@ class Graph:
     """Takes and returns raw rows. Not for two threads at once: the buffers are reused."""
 
     def __init__(
-        self, graph: bytes, inputs: Sequence[str], device: str, sizes: Sequence[int]
+        self, graph: bytes, inputs: Iterable[str], device: str, sizes: Sequence[int]
     ) -> None:
-        """`inputs` names what `run` is given, in order. The graph may use only some of them."""
+        """`inputs` names what could be given. The graph may use only some of them."""
         options = ort.SessionOptions()
         # The defaults count the host's cores and spin on them.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -37,8 +37,10 @@ class Graph:
             for spec in (*session.get_inputs(), *session.get_outputs())
         }
         """How many numbers a row of each input has, and lastly a row of the output."""
-        self._columns, self._most = len(inputs), sizes[-1]
-        self._batches = [_Batch(session, inputs, device, size) for size in sizes]
+        self.inputs = [name for name in inputs if name in self.row_sizes]
+        """What `run` is given, in order."""
+        self._most = sizes[-1]
+        self._batches = [_Batch(session, self.inputs, device, size) for size in sizes]
         self._for_count = [
             self._batches[bisect_left(sizes, count)] for count in range(self._most + 1)
         ]
@@ -47,15 +49,18 @@ class Graph:
         """Runs every batch size on the calling thread. CUDA records its graphs in these runs."""
         for batch in self._batches:
             for _ in range(batch.warm_runs):
-                batch.run([()] * self._columns, 0)
+                batch.run([()] * len(self.inputs), 0)
 
     def run(self, *columns: Sequence[bytes]) -> bytes:
         """Takes a list of rows for each input, and returns as many rows of float32."""
-        count, most = len(columns[0]), self._most
-        if count > most:
-            starts = range(0, count, most)
-            return b"".join(self.run(*(rows[at : at + most] for rows in columns)) for at in starts)
+        count = len(columns[0])
+        if count > self._most:
+            return self._run_in_parts(columns)
         return self._for_count[count].run(columns, count)
+
+    def _run_in_parts(self, columns: Sequence[Sequence[bytes]]) -> bytes:
+        parts = (slice(at, at + self._most) for at in range(0, len(columns[0]), self._most))
+        return b"".join(self.run(*(rows[part] for rows in columns)) for part in parts)
 
 
 class _Batch:
@@ -68,7 +73,6 @@ class _Batch:
         self._uploads: list[tuple[Any, np.ndarray]] = []
         self._on_gpu = device == "cuda"
         self.warm_runs = 3 if self._on_gpu else 1
-        # Set on the CPU too: looking up a missing entry throws in C++, at 40 µs a run.
         self._options.add_run_config_entry("gpu_graph_id", str(size))
         for spec in session.get_inputs():
             array, value = _allocate(spec, size, device)
@@ -78,9 +82,12 @@ class _Batch:
         (spec,) = session.get_outputs()
         array, self._result = _allocate(spec, size, device)
         self._binding.bind_ortvalue_output(spec.name, self._result)
-        self._run = partial(session.run_with_iobinding, self._binding, self._options)
+        # Past the Python wrapper, whose checks for WebGPU cost a tenth of a small graph's run.
+        self._run = partial(
+            session._sess.run_with_iobinding, self._binding._iobinding, self._options
+        )
         self._output = array.data.cast("B")
-        self._row_bytes = array.nbytes // size
+        self._outputs = [self._output[: array[:count].nbytes] for count in range(size + 1)]
 
     def run(self, columns: Sequence[Sequence[bytes]], count: int) -> bytes:
         for index, buffer in self._inputs:
@@ -92,7 +99,7 @@ class _Batch:
         self._run()
         if self._on_gpu:
             self._output[:] = self._result.numpy().data.cast("B")
-        return self._output[: count * self._row_bytes].tobytes()
+        return self._outputs[count].tobytes()
 
 
 def _allocate(spec: Any, size: int, device: str) -> tuple[np.ndarray, Any]:

@@ -54,7 +54,7 @@ class Transcript:
         self._rows += (
             self._row(sample, sources.get(index), arrived_s) for index, sample in enumerate(samples)
         )
-        self._rows[-1].reply = self._clock.t, samples[-1].get("seq")
+        self._rows[-1].reply = self._clock.t, samples[-1].seq
 
     def answered(self, reply: Reply, horizon_ms: float) -> None:
         for row in reversed(self._rows):
@@ -88,7 +88,7 @@ class Transcript:
 
     def _row(self, sample: Sample, source: Source | None, arrived_s: float) -> _Row:
         clock, before_ms = self._clock, self._clock.ms
-        gap_ms = clock.advance(sample.get("t"), arrived_s)
+        gap_ms = clock.advance(sample.t, arrived_s)
         if self._shift_ms is None:
             self._shift_ms = -clock.ms
         elif gap_ms == RESTART:
@@ -98,17 +98,17 @@ class Transcript:
         def seconds(t: float | None) -> float:
             return (clock.ms_at(t) + shift_ms) / 1e3 if t else nan
 
-        pose = read_rotation(sample.get("head"), self._axes)
+        pose = read_rotation(sample.head or None, self._axes)
         if gap_ms != LATE:
             in_world = self._config.gaze_space == "world"
-            self._gaze = read_gaze(sample, self._axes, in_world) or _NO_GAZE
+            self._gaze = read_gaze(sample.gaze, pose, self._axes, in_world) or _NO_GAZE
         return _Row(
             (clock.ms + shift_ms) / 1e3,
             self._gaze,
             pose or _NO_POSE,
-            seconds(pose and sample.get("head_t")),
+            seconds(pose and sample.head_t),
             source and self._encoded(source),
-            seconds(source and sample.get("frame_t")),
+            seconds(source and sample.frame_t),
         )
 
     def _encoded(self, source: Source) -> bytes:

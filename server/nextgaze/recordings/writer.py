@@ -23,6 +23,7 @@ from tempfile import mkdtemp
 from typing import Any, BinaryIO
 
 from nextgaze.core.config import parse_config
+from nextgaze.core.protocol import Sample
 from nextgaze.recordings.live import Transcript
 from nextgaze.recordings.parquet import write_recordings
 
@@ -52,6 +53,7 @@ def write_sessions(events: BinaryIO, folder: Path) -> None:
     for event in _read_events(events):
         match event:
             case "accepted", number, arrived_s, samples, sources:
+                samples = [Sample(**fields) for fields in samples]
                 sessions[number].transcript.accepted(samples, sources, arrived_s)
             case "answered", number, reply, horizon_ms:
                 sessions[number].transcript.answered(reply, horizon_ms)

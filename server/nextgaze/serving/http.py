@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from time import perf_counter
 
+import orjson
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
@@ -45,16 +46,18 @@ class SamplesEndpoint:
         if len(body) > BYTES_AT_ONCE:
             message = await session.take_slowly(parse, arrived_s, arrived_s)
         elif session.is_heavy(message := parse()):
-            await session.take_slowly(lambda: message, arrived_s, arrived_s)
+            await session.take_slowly(message, arrived_s, arrived_s)
         else:
             session.take(message, arrived_s, arrived_s)
         call = _Call(session.core.ask(message.samples[-1]))
         service.scheduler.wake(call)
         started_s, finished_s = await call.ran
-        reply = session.reply(call.job, arrived_s, started_s, finished_s)
+        prediction = session.reply(call.job, arrived_s, started_s, finished_s)
+        reply = orjson.dumps(prediction)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": reply})
+        session.settle(call.job, prediction)
 
 
 class _Call:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import msgspec
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
@@ -12,6 +13,7 @@ from nextgaze.serving.http import SAMPLES_PATH
 
 ID_PATTERN = "[A-Za-z0-9_-]{1,64}"
 SESSION_PATH = "/v1/sessions/{id}"
+_SCHEMAS = "#/components/schemas/"
 
 
 class Cause(TypedDict):
@@ -27,11 +29,14 @@ class Error(TypedDict):
 def complete(description: dict[str, Any]) -> None:
     mode: Literal["validation"] = "validation"
     _, schemas = TypeAdapter.json_schemas(
-        [(shape, mode, TypeAdapter(shape)) for shape in (Config, Sample, Prediction, Error)],
-        ref_template="#/components/schemas/{model}",
+        [(shape, mode, TypeAdapter(shape)) for shape in (Config, Prediction, Error)],
+        ref_template=f"{_SCHEMAS}{{model}}",
     )
     components = description["components"]
     components["schemas"] |= schemas["$defs"]
+    components["schemas"] |= msgspec.json.schema_components(
+        [Sample], ref_template=f"{_SCHEMAS}{{name}}"
+    )[1]
     components["securitySchemes"] = {"apiKey": {"type": "http", "scheme": "bearer"}}
     paths = description["paths"]
     paths[SESSION_PATH]["put"]["requestBody"] = {"content": _json("Config")}
@@ -48,7 +53,7 @@ def complete(description: dict[str, Any]) -> None:
 
 
 def _reference(name: str) -> dict[str, str]:
-    return {"$ref": f"#/components/schemas/{name}"}
+    return {"$ref": _SCHEMAS + name}
 
 
 def _json(name: str) -> dict[str, Any]:

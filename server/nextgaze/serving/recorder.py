@@ -18,6 +18,7 @@ from threading import Thread
 from time import perf_counter, time
 from typing import Any
 
+import msgspec
 from prometheus_client import Counter, Gauge
 
 from nextgaze.core.envelope import Buffer
@@ -98,9 +99,9 @@ class _Recorder:
         return not is_full
 
     def send_message(self, number: int, message: Message, arrived_s: float) -> None:
-        samples, sources = message.samples, message.sources
-        if "frame" in samples[-1] or len(samples) > 1:
-            samples = [{**sample, "frame": None} for sample in samples]
+        samples, sources = msgspec.to_builtins(message.samples), message.sources
+        for sample in samples:
+            sample.pop("frame", None)
         if sources and self._given - self._written > _MOST_BYTES_WITH_FRAMES:
             self._drop("frames", len(sources))
             sources = {}

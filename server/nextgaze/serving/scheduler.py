@@ -60,8 +60,9 @@ class Scheduler:
         if self._busy or self._worker:
             self.wake(caller)
         elif job := caller.poll():
+            started_s, finished_s = self._run([job])
+            caller.deliver(job, started_s, finished_s)
             self._batch_sizes.append(1)
-            caller.deliver(job, *self._run([job]))
 
     def _turn(self) -> None:
         if self._worker:

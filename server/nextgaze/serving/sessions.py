@@ -8,11 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Literal, Protocol
 
-import orjson
-
 from nextgaze.core.config import Config
 from nextgaze.core.errors import ProtocolError
-from nextgaze.core.message import Message
+from nextgaze.core.message import RAW_PIXELS_AT_ONCE, Message
 from nextgaze.core.protocol import Description, Prediction, timing
 from nextgaze.core.session import Job, Session
 from nextgaze.inference.model import Model
@@ -26,7 +24,6 @@ Transport = Literal["http", "websocket"]
 BYTES_AT_ONCE = 2**20
 _SAMPLES_AT_ONCE = 64
 _ENCODED_PIXELS_AT_ONCE = 50_000
-_RAW_PIXELS_AT_ONCE = 1_000_000
 
 
 class Tap(Protocol):
@@ -55,7 +52,7 @@ class LiveSession:
         self._metrics = metrics
         self._read_ms = 0.0
         is_encoded = core.config.frame.format == "encoded"
-        self._pixels_at_once = _ENCODED_PIXELS_AT_ONCE if is_encoded else _RAW_PIXELS_AT_ONCE
+        self._pixels_at_once = _ENCODED_PIXELS_AT_ONCE if is_encoded else RAW_PIXELS_AT_ONCE
         core.scorer.on_score = metrics.scores_deg.extend
 
     def is_heavy(self, message: Message) -> bool:
@@ -64,39 +61,46 @@ class LiveSession:
 
     def take(self, message: Message, arrived_s: float, parsing_s: float) -> None:
         """Enters a message, which began to be parsed at `parsing_s`."""
-        self.core.accept(self.core.reader.read(message), arrived_s)
+        core = self.core
+        core.accept(core.reader.read(message), arrived_s)
         self._taken(message, arrived_s, parsing_s)
 
     async def take_slowly(
-        self, parse: Callable[[], Message], arrived_s: float, parsing_s: float
+        self, given: Message | Callable[[], Message], arrived_s: float, parsing_s: float
     ) -> Message:
         """Parses and decodes on another thread, and lets others run during a long array."""
         core, loop = self.core, asyncio.get_running_loop()
-        message = await loop.run_in_executor(_decoders, lambda: core.reader.read(parse()))
-        core.clock.check_unit(message.samples, message.seq)
+        message = await loop.run_in_executor(
+            _decoders, lambda: core.reader.read(given() if callable(given) else given)
+        )
+        core.clock.check_unit(message.samples)
         for index, sample in enumerate(message.samples):
             if index and index % _SAMPLES_AT_ONCE == 0:
                 await asyncio.sleep(0)
-            core.enter(sample, message.pictures.get(index), arrived_s)
+            core.enter(sample, message.pictures.get(index), arrived_s, message.sources.get(index))
         self._taken(message, arrived_s, parsing_s)
         return message
 
     def reply(
         self, job: Job, arrived_s: float, started_s: float, finished_s: float, skipped: int = 0
-    ) -> bytes:
-        """The prediction as JSON, given when the model started and finished its run."""
+    ) -> Prediction:
+        """Given when the model started and finished its run. Send it, and then call `settle`."""
         prediction = self.core.answer(job)
         prediction["skipped"] = skipped
-        prediction["timing"] = spent = timing(arrived_s, started_s, finished_s, perf_counter())
-        metrics = self._metrics
+        prediction["timing"] = timing(arrived_s, started_s, finished_s, perf_counter())
+        return prediction
+
+    def settle(self, job: Job, prediction: Prediction) -> None:
+        """Scores and counts, while the reply is on its way."""
+        self.core.settle(job, prediction)
+        metrics, spent = self._metrics, prediction["timing"]
         metrics.stages_ms += (
             self._read_ms, spent["queue_ms"], spent["inference_ms"], spent["server_ms"]
         )  # fmt: skip
         metrics.predictions[job.status] += 1
-        metrics.skipped += skipped
+        metrics.skipped += prediction["skipped"]
         for tap in self.taps:
             tap.answered(prediction)
-        return orjson.dumps(prediction)
 
     def _taken(self, message: Message, arrived_s: float, parsing_s: float) -> None:
         self.used_s = perf_counter()

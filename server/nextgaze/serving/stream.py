@@ -16,7 +16,6 @@ from nextgaze.core.config import parse_config
 from nextgaze.core.envelope import unpack
 from nextgaze.core.errors import ProtocolError
 from nextgaze.core.message import Message
-from nextgaze.core.protocol import Sample
 from nextgaze.core.session import Job
 from nextgaze.serving.service import Service
 from nextgaze.serving.sessions import BYTES_AT_ONCE, LiveSession
@@ -40,11 +39,12 @@ class Stream:
         self.session: LiveSession | None = None
         self._service = service
         self._wake = service.scheduler.wake
+        self._hurry = service.scheduler.hurry
         self._streams = service.sessions.live["websocket"]
         self._wire = wire
         self._key = key
         self._inbox: deque[tuple[bytes, bool, float]] = deque()
-        self._newest: Sample | None = None  # of the accepted messages that have no answer yet
+        self._newest: Message | None = None  # of the accepted messages that have no answer yet
         self._arrived_s = 0.0
         self._unanswered = 0
         self._answer_by_s = inf
@@ -53,17 +53,18 @@ class Stream:
         self._is_leaving = False
         self._slow_task: asyncio.Task[None] | None = None
 
-    def receive(self, data: bytes, is_binary: bool) -> None:
+    def receive(self, data: bytes, is_binary: bool, is_last: bool = False) -> None:
+        """`is_last` says that no more has come, so that the answer needn't wait for `serve`."""
         if not self.session:
             self._configure(data, is_binary)
         elif not self._is_leaving:
             self._inbox.append((data, is_binary, perf_counter()))
+            if is_last and len(self._streams) == 1:
+                self._hurry(self)
 
     def serve(self) -> None:
         """Deals with what has been received."""
-        if self._inbox and len(self._streams) == 1:
-            self._service.scheduler.hurry(self)
-        elif self._inbox:
+        if self._inbox:
             self._wake(self)
 
     def poll(self) -> Job | None:
@@ -75,14 +76,15 @@ class Stream:
         had_mail = bool(inbox)
         # A sender that outruns the decoder always has more waiting, and must be answered too.
         while inbox and now_s < end_s and now_s < self._answer_by_s:
-            self._take(session, *inbox.popleft(), now_s)
+            data, is_binary, arrived_s = inbox.popleft()
+            self._take(session, data, is_binary, arrived_s, now_s)
             if self._is_busy:
                 return None
             now_s = perf_counter()
         expects_more = bool(inbox) or (self._wire.read_on() and had_mail)
         if self._newest and not (expects_more and now_s < self._answer_by_s):
             self._is_busy = True
-            return session.core.ask(self._newest)
+            return session.core.ask(self._newest.samples[-1])
         if expects_more:
             self._wake(self)
         elif self._is_leaving:
@@ -95,8 +97,10 @@ class Stream:
         try:
             reply = session.reply(job, self._arrived_s, started_s, finished_s, self._unanswered - 1)
         except ProtocolError as failure:
-            reply = self._service.refuse(failure)
-        self._wire.send(reply)
+            self._wire.send(self._service.refuse(failure))
+        else:
+            self._wire.send(orjson.dumps(reply))
+            session.settle(job, reply)
         self._newest, self._unanswered, self._answer_by_s, self._is_busy = None, 0, inf, False
         if self._later_errors:
             self._send_errors()
@@ -143,7 +147,7 @@ class Stream:
                 parse = partial(self._parse, session, data, is_binary)
                 slowly = self._take_slowly(session, parse, arrived_s, now_s)
             elif session.is_heavy(message := self._parse(session, data, is_binary)):
-                slowly = self._take_slowly(session, lambda: message, arrived_s, now_s)
+                slowly = self._take_slowly(session, message, arrived_s, now_s)
             else:
                 session.take(message, arrived_s, now_s)
                 self._accepted(message, arrived_s, now_s)
@@ -154,8 +158,8 @@ class Stream:
             self._is_busy, self._slow_task = True, asyncio.create_task(slowly)
 
     def _parse(self, session: LiveSession, data: bytes, is_binary: bool) -> Message:
-        reader = session.core.reader
-        message = reader.parse(*unpack(data)) if is_binary else reader.parse(data)
+        json, frame = unpack(data) if is_binary else (data, b"")
+        message = session.core.reader.parse(json, frame)
         # Motion takes two frames, so the one before the newest is read too, if that is cheap.
         if self._inbox and (len(self._inbox) > 1 or session.is_heavy(message)):
             message.sources.clear()
@@ -163,10 +167,14 @@ class Stream:
         return message
 
     async def _take_slowly(
-        self, session: LiveSession, parse: Callable[[], Message], arrived_s: float, now_s: float
+        self,
+        session: LiveSession,
+        given: Message | Callable[[], Message],
+        arrived_s: float,
+        now_s: float,
     ) -> None:
         try:
-            message = await session.take_slowly(parse, arrived_s, now_s)
+            message = await session.take_slowly(given, arrived_s, now_s)
         except ProtocolError as refusal:
             self._refused(refusal)
         else:
@@ -178,7 +186,7 @@ class Stream:
     def _accepted(self, message: Message, arrived_s: float, now_s: float) -> None:
         if not self._unanswered:
             self._answer_by_s = now_s + _PATIENCE_S
-        self._newest, self._arrived_s = message.samples[-1], arrived_s
+        self._newest, self._arrived_s = message, arrived_s
         self._unanswered += 1
         if self._later_errors:
             self._send_errors()

@@ -85,8 +85,9 @@ class WebSocketProtocol(WSProtocol):  # type: ignore[misc]
         # After a close, picows would go on buffering the message that was too large.
         if (socket := self._socket) and not self.transport.is_close_frame_sent:
             socket.unframed_bytes += size
+            socket.read_was_full = size == _READ_BYTES
             WSProtocol.buffer_updated(self, size)
-            socket.after_read(size)
+            socket.after_read()
 
     def retire(self, within: float) -> None:
         """Streams are served while the server drains, until balancers have seen it unready."""
@@ -126,7 +127,7 @@ class _Socket(picows.WSListener):
         self._is_binary = False
         self._backlog_bytes = 0
         self._is_paused = False
-        self._read_was_full = False
+        self.read_was_full = False
         self._ping: bytes | None = None
 
     def on_ws_connected(self, transport: picows.WSTransport) -> None:
@@ -142,10 +143,12 @@ class _Socket(picows.WSListener):
         if transport.is_close_frame_sent:
             return
         kind = frame.msg_type
-        self.unframed_bytes = frame.tail_size
+        self.unframed_bytes = tail_bytes = frame.tail_size
         self._backlog_bytes += frame.payload_size + _FRAME_COST_BYTES
-        if frame.fin and (kind in (_BINARY, _TEXT)) and self._fragments is None:
-            self._receive(frame.get_payload_as_bytes(), kind == _BINARY)
+        if frame.fin and (kind is _BINARY or kind is _TEXT) and self._fragments is None:
+            is_last = not (tail_bytes or self.read_was_full)
+            self.stream.receive(frame.get_payload_as_bytes(), kind is _BINARY, is_last)
+            self._owes_nothing()
         elif kind in (_BINARY, _TEXT, _CONTINUATION):
             self._join(frame)
         elif kind == WSMsgType.PING:
@@ -154,8 +157,7 @@ class _Socket(picows.WSListener):
             transport.send_close(WSCloseCode.OK)
             transport.disconnect()
 
-    def after_read(self, size: int) -> None:
-        self._read_was_full = size == _READ_BYTES
+    def after_read(self) -> None:
         if self._ping is not None and not self.is_blocked:
             self._transport.send_pong(self._ping)
             self._ping = None
@@ -168,9 +170,9 @@ class _Socket(picows.WSListener):
             self._wake(self.stream)
         elif self.unframed_bytes or self._fragments is not None:
             self._awaited.setdefault(self, (perf_counter(), "slow"))
-        elif self._awaited and not self.is_blocked:
-            self._awaited.pop(self, None)
-        if self._read_was_full:  # the rest of a backlog comes in this same turn of the loop
+        else:
+            self._owes_nothing()
+        if self.read_was_full:  # the rest of a backlog comes in this same turn of the loop
             self._wake(self.stream)
         else:
             self.stream.serve()
@@ -199,7 +201,7 @@ class _Socket(picows.WSListener):
             self._is_paused = False
             self._tcp.resume_reading()
             return True
-        return self._read_was_full
+        return self.read_was_full
 
     def close(self, code: WSCloseCode) -> None:
         self.stream.end()
@@ -213,10 +215,9 @@ class _Socket(picows.WSListener):
     def drop(self) -> None:
         self._tcp.abort()
 
-    def _receive(self, data: bytes, is_binary: bool) -> None:
+    def _owes_nothing(self) -> None:
         if self._awaited and not self.is_blocked:
             self._awaited.pop(self, None)
-        self.stream.receive(data, is_binary)
 
     def _join(self, frame: picows.WSFrame) -> None:
         if (frame.msg_type == _CONTINUATION) == (self._fragments is None):
@@ -229,4 +230,5 @@ class _Socket(picows.WSListener):
             self.close(WSCloseCode.MESSAGE_TOO_BIG)
         elif frame.fin:
             data, self._fragments = bytes(self._fragments), None
-            self._receive(data, self._is_binary)
+            self.stream.receive(data, self._is_binary)
+            self._owes_nothing()

@@ -149,7 +149,7 @@ def _views(recording: Recording, camera: Camera | None, count: int) -> NDArray[n
         if len(rendered) != count:  # after a long gap in the times, a session drops late frames
             return views
         poses = recording.head[rendered].tolist()
-        turned = [drift(turn_deg(*pair), *_USUAL_GAZE) for pair in pairwise(poses)]
+        turned = [drift(turn_deg(*pair), _USUAL_GAZE) for pair in pairwise(poses)]
         drifts = np.array(turned) / (np.diff(recording.t[rendered]) * 1e3)
         views[1:] = np.column_stack([np.ones(count - 1), drifts.real, drifts.imag])
     return views

@@ -1,18 +1,15 @@
 """Feeds a recording to a real session, and notes what the model would be given."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextgaze.core.config import Config
-from nextgaze.core.frames import CAMERA_COLUMNS, joined
+from nextgaze.core.frames import CAMERA_COLUMNS
 from nextgaze.core.history import COLUMNS, WINDOW
-from nextgaze.core.limits import MessageLimits
 from nextgaze.core.manifest import Manifest
-from nextgaze.core.message import Message
-from nextgaze.core.pictures import PictureReader
+from nextgaze.core.protocol import Sample
 from nextgaze.core.session import Session
 from nextgaze.recordings.recording import DEFAULT_CONFIG, Recording
 from nextgaze_training.fast.images import FRAME
@@ -51,19 +48,17 @@ class Watched:
 def watch(recording: Recording, config: Config | None = None, stride: int = 1) -> Watched:
     """Every sample enters, and each `stride`th is noted. Frames are read if there is a config."""
     session = Session(MANIFEST, config or DEFAULT_CONFIG)
-    pictures = PictureReader(session.config.frame, FRAME, MessageLimits().frame_pixels)
+    pictures = session.reader.pictures
     rows: list[bytes] = []
-    notes, pixels, cameras = [], [], []
-    sample: Any
-    for index, (sample, frame) in enumerate(recording.samples()):
-        message = Message([sample])
-        if frame and config:
-            message.pictures[0] = pictures.read(pictures.check(frame))
-        session.accept(message, 0.0)
+    pixels: list[bytes] = []
+    notes, cameras = [], []
+    for index, (fields, frame) in enumerate(recording.samples()):
+        sample = Sample(**fields)
+        session.enter(sample, None, 0.0, pictures.check(frame) if frame and config else None)
         ring = session.frames
         if ring.unread:
             ((pair, camera),) = ring.unread
-            pixels.append(joined(pair))
+            pixels += pair
             cameras.append(camera)
             ring.store(ring.features, ring.count)
         if index % stride == 0 and (job := session.ask(sample)).status == "ok":
