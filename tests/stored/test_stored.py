@@ -59,6 +59,18 @@ def test_a_bundle_of_version_1_runs_on_the_inputs_that_it_was_made_for():
     assert reply["delta"] == pytest.approx([0.5 - 0.02 + 30 / 100, -0.25 + 110 / 1000], abs=1e-4)
 
 
+@pytest.mark.parametrize(("has_pose", "drift"), [(True, -0.02), (False, 110 / 1000)])
+def test_a_bundle_of_version_2_runs_on_the_row_that_it_was_made_for(has_pose, drift):
+    """It adds up the last step, a share of the horizon, and the drift or the brightness."""
+    frame = {"format": "gray8", "width": 4, "height": 2}
+    predictor = Predictor(HERE / "bundle-2", "cpu", horizon_ms=30, frame=frame)
+    for row in range(12):
+        head = Rotation.from_euler("y", 0.2 * row, degrees=True).as_quat() if has_pose else None
+        sample = {"t": 1 + row / 100, "gaze": [0.5 * row, -0.25 * row], "head": head}
+        reply = predictor.predict(sample, bytes([10 * row] * 8))
+    assert reply["delta"] == pytest.approx([0.5 + drift + 30 / 100, -0.25], abs=1e-4)
+
+
 def test_newer_versions_are_refused_by_their_number(tmp_path):
     table = pq.read_table(HERE / "recording-1.parquet")
     newer = table.replace_schema_metadata({"nextgaze.format_version": "99"})
