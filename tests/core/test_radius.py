@@ -18,7 +18,7 @@ def test_the_coverage_is_reached_from_a_spread_that_is_off(coverage, spread_deg)
 
 def test_misses_widen_a_wide_spread_by_no_more_degrees_than_a_middling_one():
     radius = Radius(0.95)
-    for _ in range(30):
+    for _ in range(60):
         radius.learn(9.0, 2.0)
     narrow, middling, wide = (radius.around_prediction(deg, 0) - deg for deg in (1, 5, 20))
     assert narrow > 1

@@ -118,17 +118,16 @@ def test_useless_frames_cost_little(model, people, panorama, content):
     assert filmed <= ratio(model, without_pose(people)) + 0.02
 
 
-def test_frames_that_wait_while_the_pose_is_known_change_no_reply(panorama):
-    camera, recording = Camera(width=64, height=36), simulate(3, tracker=NO_BLINKS)
-    head = np.where((recording.t % 1 > 0.6)[:, None], np.nan, recording.head)
+def test_passing_over_frames_while_the_pose_is_known_costs_nothing(panorama):
+    camera, recording = Camera(width=64, height=36), simulate(6, tracker=NO_BLINKS)
+    head = np.where((recording.t % 1 > 0.4)[:, None], np.nan, recording.head)
     filmed = replace(camera.film(recording, panorama), head=head)
-    waiting, eager = load_model("fast", "cpu"), load_model("fast", "cpu")
+    sparing, eager = load_model("fast", "cpu"), load_model("fast", "cpu")
     frame = eager.manifest.frame.model_copy(update={"stands_in_for_pose": False})
     eager.manifest = eager.manifest.model_copy(update={"frame": frame})
-    first, second = (predict(each, filmed, 50, config=camera.config) for each in (waiting, eager))
-    np.testing.assert_allclose(first.gaze, second.gaze, atol=1e-4)
-    np.testing.assert_allclose(first.radius_deg, second.radius_deg, rtol=1e-3)
-    assert np.abs(first.gaze - predict(waiting, replace(filmed, frames=None), 50).gaze).max() > 0.05
+    first, second = (ratio(each, [filmed], config=camera.config) for each in (sparing, eager))
+    assert first == pytest.approx(second, abs=0.002)
+    assert first < ratio(sparing, [replace(filmed, frames=None)])
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -12,10 +12,10 @@ _WARMING_DEG, _WARMING_DEG_PER_MS = 3.0, 0.11
 _LOST_DEG_PER_MS = 0.05
 _HUNG_DEG_PER_MS, _MOST_HUNG_DEG = 0.03, 9.0
 _NO_ERROR_DEG = 1e-9
-# Long steps find a new tracker's scale, and short ones keep the area small, since misses come in
-# runs. Chosen on validation people and simulated trackers.
-_FIRST_STEP, _LAST_STEP, _SETTLING = 0.025, 0.01, 0.999
-_FIRST_LOG_SCALE = 0.15  # a model is a little too sure of people that it wasn't trained on
+# Longer steps would find a person's scale sooner, but misses come in runs, and chasing those costs
+# area. Chosen on validation people and simulated trackers.
+_STEP = 0.012
+_FIRST_LOG_SCALE = 0.1  # a model is a little too sure of people that it wasn't trained on
 _LEAST_LOG_SCALE, _MOST_LOG_SCALE = -2.0, 3.0
 # A wider spread is a saccade under way, where more radius costs much area and wins few hits, so
 # only this much of it is scaled up. Chosen on validation people and simulated trackers.
@@ -29,7 +29,6 @@ class Radius:
         self._coverage = coverage
         self._log_scale = _FIRST_LOG_SCALE
         self._growth = expm1(_FIRST_LOG_SCALE)
-        self._step = _FIRST_STEP
 
     def around_prediction(self, spread_deg: float, least_deg: float) -> float:
         growth = self._growth
@@ -55,8 +54,6 @@ class Radius:
     def learn(self, error_deg: float, radius_deg: float) -> None:
         if error_deg < _NO_ERROR_DEG:  # only a hung tracker is predicted exactly
             return
-        log_scale = self._log_scale + self._step * (self._coverage - (error_deg <= radius_deg))
+        log_scale = self._log_scale + _STEP * (self._coverage - (error_deg <= radius_deg))
         if _LEAST_LOG_SCALE < log_scale < _MOST_LOG_SCALE:
             self._log_scale, self._growth = log_scale, expm1(log_scale)
-        if self._step > _LAST_STEP:
-            self._step *= _SETTLING

@@ -8,7 +8,6 @@ from nextgaze.simulation.camera import Camera
 from nextgaze.simulation.headset import simulate
 from nextgaze.simulation.scene import procedural_panorama
 from nextgaze_training.export import load_network
-from nextgaze_training.fast.network import MOTION
 from nextgaze_training.fast.watching import watch
 from nextgaze_training.graphs import TOLERANCE, run
 
@@ -20,9 +19,7 @@ def network():
 
 def test_the_shipped_graph_is_the_shipped_keras_network(network):
     rows = watch(simulate(2, seed=5)).rows
-    gaze, head, query = np.split(rows, [MOTION.start, MOTION.stop], axis=1)
-    rings = {"gaze": gaze, "head": head, "frames": 0 * head, "query": query}
-    served = run(load_bundle("fast").graphs["predict.onnx"], rings)
+    served = run(load_bundle("fast").graphs["predict.onnx"], {"row": rows})
     np.testing.assert_allclose(served, network(rows), atol=TOLERANCE)
 
 
@@ -35,6 +32,6 @@ def test_the_image_module_reads_the_heads_turn_from_frames(network, fov_deg, hei
     np.testing.assert_allclose(served, network.ism((seen.pixels, seen.cameras)), atol=TOLERANCE)
 
     poses = recording.head
-    true = np.array([drift(turn_deg(*poses[at - 1 : at + 1]), 0, -10) for at in range(1, 200)])
+    true = np.array([drift(turn_deg(*poses[at - 1 : at + 1]), (0, -10)) for at in range(1, 200)])
     read = served[1:200, 2:] @ [1, 1j] * served[1:200, 0]
     assert np.abs(read - true).mean() < 0.3 * np.abs(true).mean()

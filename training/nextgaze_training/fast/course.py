@@ -14,6 +14,7 @@ from nextgaze.recordings.recording import Floats
 from nextgaze_training.architecture import Normalisation, Plan
 from nextgaze_training.fast.examples import Examples
 from nextgaze_training.fast.lessons import (
+    SYNTHETIC,
     real_sessions,
     synthetic_sessions,
     varied_sessions,
@@ -41,15 +42,15 @@ class Course:
     synthetic_s: float
 
 
-FROM_SCRATCH = Course(24, 1500, 2500, 5e-3, 0.1, real_s=600, varied_s=60, synthetic_s=650)
+FROM_SCRATCH = Course(24, 1100, 2500, 6e-3, 0.08, real_s=1200, varied_s=75, synthetic_s=650)
 # Gentle, and beside synthetic trackers, so that what the model knows of other trackers stays.
-FINE_TUNING = Course(6, 100, 0, 4e-4, 0.0, real_s=2000, varied_s=20, synthetic_s=400)
+FINE_TUNING = Course(6, 50, 0, 4e-4, 0.0, real_s=2000, varied_s=20, synthetic_s=400)
 
-_BATCH, _IMAGE_BATCH = 2048, 256
+_BATCH, _IMAGE_BATCH = 4096, 256
 _STEPS_AT_ONCE = 50
-_VALIDATION_S, _VALIDATION_STEPS = 1500, 100
+_VALIDATION_S, _VALIDATION_STEPS = 1500, 50
 _MOST_EPOCHS_OF_DATA = 48  # about 3 GB
-_SHARES = {"": 0.5, "no pose": 0.05, "frames": 0.12, "altered": 0.07, "synthetic": 0.26}
+_SHARES = {"": 0.48, "no pose": 0.05, "frames": 0.14, "altered": 0.07, "synthetic": 0.26}
 
 
 def fit(model: Network, plan: Plan, start: Normalisation | None) -> Normalisation:
@@ -77,7 +78,7 @@ def fit(model: Network, plan: Plan, start: Normalisation | None) -> Normalisatio
     first = examples.draw(shares, 10 * _BATCH, rng)
     if start is None:
         model.gsm.centre.assign(np.mean(model.gsm.squash(first["rows"].astype("f4")), axis=0))
-    trainer = GazeTrainer(model, len(examples.sources))
+    trainer = GazeTrainer(model, [source == SYNTHETIC for source in examples.sources])
     trainer(first)
     # Muon reached a lower loss than Adam on as many examples. What it excludes gets Adam.
     optimiser = keras.optimizers.Muon(
@@ -85,7 +86,7 @@ def fit(model: Network, plan: Plan, start: Normalisation | None) -> Normalisatio
         weight_decay=course.weight_decay,
         adam_weight_decay=0,
         adam_beta_2=0.99,
-        exclude_layers=["taps", "market", "spread"],
+        exclude_layers=["taps", "market"],
     )
     trainer.compile(optimiser, jit_compile=True, steps_per_execution=_STEPS_AT_ONCE)
 
@@ -162,7 +163,7 @@ def _batches(draw: Callable[[int], Batch], size: int) -> Any:
 
     specs = {name: tf.TensorSpec(a.shape, a.dtype) for name, a in next(chunks()).items()}
     dataset = tf.data.Dataset.from_generator(chunks, output_signature=specs)
-    return dataset.rebatch(size, drop_remainder=True)
+    return dataset.prefetch(1).rebatch(size, drop_remainder=True)
 
 
 def _schedule(rate: float, steps: int) -> Any:

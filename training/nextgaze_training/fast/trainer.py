@@ -1,5 +1,6 @@
 """What the network is trained for: a small mean error, and a small radius that holds the gaze."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -7,12 +8,20 @@ import numpy as np
 from keras import ops
 
 from nextgaze_training.fast.images import ImageModule
-from nextgaze_training.fast.network import HORIZON, LOG_ODDS, NAMES, Network
+from nextgaze_training.fast.network import HORIZON, LOG_LIMITS, LOG_ODDS, NAMES, Network
 
 _GAZE_NOW = len(NAMES) - 1 - NAMES[::-1].index("theta")
 _OF_TRACKER = [NAMES.index(name) for name in ("pace_ms", "noise_deg", "smoothness", "repeats")]
 _SOFTNESS = 0.25  # of the edge between a hit and a miss, as a share of the radius
-_RADIUS_WEIGHT = 0.04
+_CHANCES_WEIGHT, _RADIUS_WEIGHT, _CENTRE_WEIGHT = 0.1, 0.2, 0.1
+_LOG_RADII = np.linspace(LOG_LIMITS[0], LOG_LIMITS[-1], 49, dtype="f4")
+_BETWEEN_LIMITS = np.array(
+    [np.interp(_LOG_RADII, LOG_LIMITS, row) for row in np.eye(len(LOG_LIMITS))], "f4"
+)
+# Synthetic trackers are allowed this share fewer misses at high coverages. They stand for real ones
+# that the model never saw, and a model trained on them alone missed so much more on real eyes.
+_SYNTHETIC_MARGIN = 0.2
+_NEAR_BEST = 0.05  # radii that cost about this share more than the best are averaged with it
 
 _IS_THETA, _IS_PHI = (np.array([n.startswith(a) for n in NAMES], "f4") for a in ("theta", "phi"))
 _IS_SIZE = np.array([name.endswith("_deg") for name in NAMES], "f4")
@@ -26,13 +35,15 @@ _TWIST = 0.1  # the spread of the random change in scale, and of the random turn
 
 
 class GazeTrainer(keras.Model):  # type: ignore[misc]
-    """The radius minimises its area plus a price for each miss.
+    """The network learns the chances of its own error, and from them the best radius.
 
-    A second small network sets that price, for each source, horizon and coverage, by raising it
-    wherever misses are too many: Lagrange multipliers, learnt alongside.
+    That is the one with the least area plus a price for each miss. A second small network sets the
+    price for each source, horizon and coverage, by raising it wherever misses are too many:
+    Lagrange multipliers, learnt alongside.
     """
 
-    def __init__(self, network: Network, sources: int) -> None:
+    def __init__(self, network: Network, is_synthetic: Sequence[bool]) -> None:
+        """`is_synthetic` has an entry for each source."""
         super().__init__()
         self.network = network
         self.market = keras.Sequential(
@@ -40,27 +51,27 @@ class GazeTrainer(keras.Model):  # type: ignore[misc]
             name="market",
         )
         self.error_ratio = keras.metrics.Mean(name="error_ratio")
-        self._sources = sources
+        self._is_synthetic = np.array(is_synthetic, "f4")[:, None]
         self._seeds = keras.random.SeedGenerator()
 
-    def call(self, batch: dict[str, Any], training: bool = False) -> tuple[Any, Any, Any]:
-        """The network's outputs, the true steps, and the logarithm of each miss's price."""
+    def call(self, batch: dict[str, Any], training: bool = False) -> tuple[Any, ...]:
+        """What `Network.explain` gives, the true steps, and the logarithm of each miss's price."""
         rows, step = batch["rows"], batch["step"]
         log_horizon, log_odds = ops.log(rows[:, HORIZON] / 30 + 0.1), rows[:, LOG_ODDS] - 3
-        known = [
-            ops.stack([log_horizon, log_odds], axis=1),
-            ops.one_hot(batch["source"], self._sources),
-            ops.log(ops.abs(ops.take(rows, _OF_TRACKER, axis=1)) + 0.3),
-        ]
+        source = ops.one_hot(batch["source"], len(self._is_synthetic))
+        # Each synthetic tracker gets its own price. On one real tracker the same figures mark its
+        # restless moments, and buying those the coverage of calm ones costs a sixth more area.
+        tracker = ops.log(ops.abs(ops.take(rows, _OF_TRACKER, axis=1)) + 0.3)
+        tracker *= source @ self._is_synthetic
+        known = ops.concatenate([ops.stack([log_horizon, log_odds], axis=1), source, tracker], 1)
         # It starts near where it ends on the public recordings.
-        log_price = 5.5 + 1.5 * log_horizon + 1.5 * log_odds
-        log_price += 3 * self.market(ops.concatenate(known, axis=1))[:, 0]
+        log_price = 6.3 + 1.5 * log_horizon + 1.5 * log_odds + 3 * self.market(known)[:, 0]
         if training:
             rows, step = self._vary(rows, step)
-        return self.network(rows), step, log_price
+        return *self.network.explain(rows), step, log_price
 
     def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> Any:
-        (outputs, step, log_price), rows = y_pred, ops.cast(x["rows"], "float32")
+        (outputs, root, chances, step, log_price), rows = y_pred, ops.cast(x["rows"], "float32")
         # Away from the centre, a degree of θ or φ is less than a degree of arc.
         arc = ops.cos(ops.flip(rows[:, _GAZE_NOW : _GAZE_NOW + 2], 1) * (np.pi / 180)) ** 0.8
         error, held = (
@@ -70,15 +81,26 @@ class GazeTrainer(keras.Model):  # type: ignore[misc]
         usual = x["usual_deg"]
         self.error_ratio.update_state(ops.sum(error / usual) / ops.sum(held / usual))
 
-        log_radius, allowed = ops.log(outputs[:, 2] + 1e-4), ops.sigmoid(-rows[:, LOG_ODDS])
-        # The area over the price, up to where no radius could be worth it, and linear from there.
-        area = ops.elu(2 * log_radius - ops.stop_gradient(log_price)) + 1
-        beyond = (ops.log(ops.stop_gradient(error)) - log_radius) / _SOFTNESS
-        # The miss has a long tail, so that a radius far too small still feels it.
-        miss = 0.5 + 0.5 * ops.where(beyond > 0, ops.softsign(beyond), ops.tanh(beyond))
+        passed = ops.cast(ops.log(error)[:, None] > LOG_LIMITS, "float32")
+        surprise = ops.sum(ops.binary_crossentropy(passed, chances, from_logits=True), axis=1)
+        best = ops.stop_gradient(ops.exp(_best_log_radius(chances, log_price)))
+        off_best = ops.sqrt(ops.square(2 * (root / ops.sqrt(best) - 1)) + 0.01)
+
+        margin = _SYNTHETIC_MARGIN * ops.take(self._is_synthetic, x["source"])
+        allowed = ops.sigmoid(-rows[:, LOG_ODDS]) * (1 - margin * ops.tanh(rows[:, LOG_ODDS] / 2))
+        # Misses count against the best radius. The spread trails it, and would swing the price.
+        beyond = ops.log(error / best) / _SOFTNESS
+        # Draws the prediction towards gaze that its circle only just holds or misses.
+        miss = 0.5 * ops.where(beyond > 0, ops.softsign(beyond), ops.tanh(beyond)) + 0.5
         excess = (ops.cast(beyond > 0, "float32") - allowed) / ops.sqrt(allowed)
         price_loss = excess * (ops.stop_gradient(log_price) - log_price)  # zero, with a gradient
-        return ops.mean(error / usual + _RADIUS_WEIGHT * (area + miss) / allowed + price_loss)
+        return ops.mean(
+            error / usual
+            + _CHANCES_WEIGHT * surprise
+            + _RADIUS_WEIGHT * off_best
+            + _CENTRE_WEIGHT * miss / allowed
+            + price_loss
+        )
 
     def _vary(self, rows: Any, step: Any) -> tuple[Any, Any]:
         """Scales and turns each example a little."""
@@ -88,6 +110,14 @@ class GazeTrainer(keras.Model):  # type: ignore[misc]
         rows = rows * (1 + grow * (_IS_THETA + _IS_PHI + _IS_SIZE)) + turn * across
         step = step * (1 + grow) + turn * ops.flip(step, 1) * np.array([-1, 1], "f4")
         return rows + noise[:, 2:] @ _BLUR, step
+
+
+def _best_log_radius(chances: Any, log_price: Any) -> Any:
+    """A search, since the cost may have one low for a fixation and another for a saccade."""
+    price = ops.exp(ops.clip(log_price[:, None], -20, 20))  # it runs off where no radius will do
+    cost = ops.exp(2 * _LOG_RADII) / price + ops.sigmoid(chances @ _BETWEEN_LIMITS)
+    shares = ops.softmax(-cost / (_NEAR_BEST * ops.min(cost, axis=1, keepdims=True)))
+    return ops.sum(shares * _LOG_RADII, axis=1)
 
 
 class ImageTrainer(keras.Model):  # type: ignore[misc]
