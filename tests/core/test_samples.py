@@ -22,6 +22,11 @@ def test_a_number_that_is_not_finite_leaves_the_other_fields_whole(closed):
     assert isnan(sample.gaze[0] * 0)
 
 
+def test_a_long_message_is_read_like_a_short_one():
+    sent = {"t": 2**62 + 1, "gaze": [1, "NaN"], "frame": "QUJD" * 100_000}
+    assert read_samples(json.dumps(sent).encode()) == [Sample(**sent)]
+
+
 @settings(max_examples=500)
 @given(samples)
 def test_a_sample_is_read_the_same_beside_a_closed_eye_or_refused_by_a_fields_name(fields):

@@ -102,13 +102,23 @@ def test_the_radius_holds_its_coverage_as_the_horizon_changes(model, coverage, o
     assert np.mean(hits) == pytest.approx(coverage, abs=off_by)
 
 
-def test_frames_with_moving_objects_stand_in_for_the_pose(model, people, panorama):
+@pytest.mark.parametrize(
+    ("tracker", "share", "late_share"),
+    [(Tracker(), 0.3, 0), (Tracker(noise_deg=0.3, lag_ms=30), 0.6, 0.45)],
+    ids=["clean", "noisy and late"],
+)
+def test_frames_with_moving_objects_stand_in_for_the_pose(
+    model, panorama, tracker, share, late_share
+):
+    """A clean, prompt tracker shows the head's turn by itself, which leaves frames less to add."""
+    people = [simulate(6, seed, tracker) for seed in range(12)]
+
     def filmed(camera):
         return ratio(model, [camera.film(r, panorama) for r in people], config=camera.config)
 
     posed, bare = ratio(model, people), ratio(model, without_pose(people))
-    assert bare - filmed(Camera(objects=12)) > 0.4 * (bare - posed) > 0.01
-    assert filmed(Camera(objects=12, late=3)) < bare + 0.01
+    assert bare - filmed(Camera(objects=12)) > share * (bare - posed) > 0.01
+    assert bare - filmed(Camera(objects=12, late=3)) > late_share * (bare - posed)
 
 
 @pytest.mark.parametrize("content", USELESS)

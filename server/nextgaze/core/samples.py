@@ -1,5 +1,6 @@
 """Reads a message's JSON into samples, or says which field is wrong and why."""
 
+from contextlib import suppress
 from typing import Annotated, Any, get_type_hints
 
 import msgspec
@@ -10,14 +11,15 @@ from nextgaze.core.protocol import LEAST_SEQ, MOST_SEQ, Sample
 
 _Samples: Any = Sample | Annotated[list[Sample], msgspec.Meta(min_length=1)]
 _FIELDS = get_type_hints(Sample, include_extras=True)
+_LONG_BYTES = 2**18  # such a message is mostly base64, which pydantic's parser crosses faster
 _decode = msgspec.json.Decoder(_Samples).decode
 
 
 def read_samples(json: bytes) -> list[Sample]:
     try:
-        read = _decode(json)
+        read = _decode(json) if len(json) < _LONG_BYTES else _read_in_two_passes(json)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        read = _read_leniently(json)
+        read = _read_in_two_passes(json)
     return read if type(read) is list else [read]
 
 
@@ -25,13 +27,13 @@ def wrong_field(field: str, came: str) -> str:
     return f"{field}: {came}, expected {_FIELDS[field].__metadata__[0].description}"
 
 
-def _read_leniently(json: bytes) -> Any:
-    """Engines write a closed eye as a bare NaN, which isn't JSON, and which msgspec won't parse."""
+def _read_in_two_passes(json: bytes) -> Any:
+    """Explains faults, and takes the bare NaN that engines write but msgspec won't parse."""
     try:
         sent = from_json(json)
     except ValueError as cause:
         raise ProtocolError("invalid_sample", f"Invalid JSON: {cause}") from None
-    if _fits(sent, _Samples):
+    with suppress(msgspec.ValidationError):
         return msgspec.convert(sent, _Samples)
     where, last, wrong = "", sent, sent
     if isinstance(sent, list) and sent:
