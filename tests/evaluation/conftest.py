@@ -23,7 +23,7 @@ def convlstm():
 @pytest.fixture(scope="package")
 def recording():
     """Six simulated seconds, with blinks."""
-    return simulate(6, seed=3, tracker=Tracker(blinks_hz=0.6))
+    return simulate(6, seed=3, tracker=Tracker(blinks_hz=1.0))
 
 
 @pytest.fixture(scope="package")

@@ -16,7 +16,8 @@ def test_saccades_come_as_often_and_as_fast_as_peoples():
     looks = look_around(np.random.default_rng(0), 60 * RATE_HZ, roams=False)
     speed = np.hypot(*np.diff(looks, axis=0).T) * RATE_HZ
     assert 60 < np.sum((speed[1:] > 80) & (speed[:-1] <= 80)) < 330  # people make up to 5 a second
-    assert 350 < speed.max() < 1200
+    assert 150 < np.median(speed[speed > 80]) < 450
+    assert 350 < speed.max() < 1600  # the fastest stand for a tracker's jumps
 
 
 def test_the_eye_turns_against_the_head():

@@ -78,6 +78,7 @@ def _duration_ms(size_deg: float) -> float:
 def _saccade(rng: np.random.Generator, leap: complex, slowness: float, wobble: float) -> Floats:
     """The steps of one saccade, as complex numbers, with the oscillation that follows it."""
     size_deg = abs(leap)
+    # The spread reaches past real eyes: a tracker that holds and then jumps makes them look faster.
     duration_ms = _duration_ms(size_deg) * slowness * rng.lognormal(0, 0.22)
     ms = np.arange(0, duration_ms + 80, 1e3 / RATE_HZ)
     # Long saccades reach their peak speed early.
