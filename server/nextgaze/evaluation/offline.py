@@ -14,7 +14,6 @@ import numpy as np
 
 from nextgaze.core.config import Config
 from nextgaze.core.history import WINDOW
-from nextgaze.core.limits import MessageLimits
 from nextgaze.core.pictures import Picture, PictureReader
 from nextgaze.core.protocol import Prediction, Sample
 from nextgaze.core.scoring import Scorer
@@ -66,7 +65,7 @@ def predict_parts(
     config = config or recording.config
     sessions = _Sessions(model, config, len(horizons_ms))
     enter = sessions.lead.enter
-    reader = PictureReader(config.frame, model.manifest.frame, MessageLimits().frame_pixels)
+    reader = sessions.lead.reader.pictures
     frames = recording.frames if model.manifest.frame else None
     samples = (Sample(**fields) for fields, _ in replace(recording, frames=None).samples())
     answered = np.arange(len(recording)) if answered is None else answered
