@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextgaze.core.calibration import MAX_STILL_STEP_DEG, WHOLE_VIEW_DEG, Calibration
+from nextgaze.core.calibration import MAX_STILL_STEP_DEG, WHOLE_VIEW_DEG, Calibration, score_batches
 from nextgaze.core.history import History
 from nextgaze.core.protocol import parse_config
 from nextgaze.inference.bundle import find_bundle
@@ -93,7 +93,7 @@ def test_what_is_kept_for_scoring_is_bounded_whatever_is_answered():
         if index > 10000:
             calibration.radius_deg(History(MANIFEST), 1, 150, index * 0.0025)
             calibration.expect(0, 0, index * 0.0025)
-        assert len(calibration._samples) + len(calibration._replies) < 20000
+        assert len(calibration._samples) + len(calibration._replies) < 160_000  # bytes
 
 
 @pytest.mark.parametrize("chance", [0.05, 1])
@@ -103,5 +103,23 @@ def test_the_radius_is_the_same_whenever_a_waiting_batch_is_scored(chance):
         radius_deg = patient(gaze, 2.0)
         assert eager(gaze, 2.0) == radius_deg
         if eager.has_batch and rng.random() < chance:
-            eager.calibration.score_batch()
+            score_batches([eager.calibration])
     assert radius_deg != 2.0
+
+
+def test_sessions_that_are_scored_together_get_what_they_would_alone():
+    """They differ in age, noise and blinks, and one never has gaze."""
+    rng = np.random.default_rng(0)
+    alone, together = ([Wearer(visible_coverage=0.9) for _ in range(4)] for _ in range(2))
+    for at in range(600):
+        for index, noise_deg in enumerate([2.0, 0.5, np.nan, 1.0]):
+            if at >= 7 * index:
+                gaze = rng.normal(10 * index, noise_deg, 2) + 6 * (at // 9 % 2)
+                sample = None if np.isnan(noise_deg) or rng.random() < 0.03 else tuple(gaze)
+                assert together[index](sample, 2.0, 4.0) == alone[index](sample, 2.0, 4.0)
+        if at % 30 == 15:
+            score_batches(wearer.calibration for wearer in together)
+    for index in (0, 1, 3):
+        expected, found = (np.hstack(each[index].scores[:6]) for each in (alone, together))
+        assert 0 < expected[3].mean() < 1  # some frames are in saccades
+        np.testing.assert_allclose(found, expected, rtol=1e-6)

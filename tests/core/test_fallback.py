@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextgaze.core.fallback import Fallback
+from nextgaze.core.calibration import Fallback
 from nextgaze.evaluation.offline import predict
 from nextgaze.evaluation.truth import errors_deg
 from nextgaze.inference.device import load_model

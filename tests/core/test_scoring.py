@@ -39,7 +39,7 @@ def test_a_live_session_scores_as_evaluate_does(tracker):
     live = Scores(*map(np.concatenate, zip(*batches, strict=True)))
     replies = predict(model, recording, 40)
     track = Track(recording.t, recording.gaze)
-    _, offline = track.score(replies.rows, replies.horizon_ms, replies.gaze, replies.radius_deg)
+    _, offline, _ = track.score(replies.rows, replies.horizon_ms, replies.gaze, replies.radius_deg)
     count = len(live.error_deg)
     assert count > 0.8 * len(offline.error_deg)
     for ours, theirs in zip(live, offline, strict=True):

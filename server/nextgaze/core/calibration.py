@@ -1,11 +1,12 @@
 """Corrects a model by the session's own record, to a steady radius with the coverage asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate, pairwise
 from math import exp, expm1, inf, nan
+from struct import Struct
 
 import numpy as np
 
-from nextgaze.core.fallback import Fallback
 from nextgaze.core.geometry import Angles
 from nextgaze.core.history import HUNG_MS, SAME_DEG, STILL_MS, History
 from nextgaze.core.protocol import Config
@@ -30,6 +31,8 @@ _FIRST_BATCH_MS, _BATCH_GROWTH, _MAX_BATCH_MS, _MAX_BATCH_SAMPLES = 603.7, 0.08,
 # that sessions that began together don't stall it together, and the replies are the same.
 _GRACE_MS = 397.3
 _NO_GAZE = nan, nan
+_SAMPLE = Struct("3d")  # ms, θ and φ
+_REPLY = Struct("6d")  # its sample's ms, the horizon, θ, φ, the radius and the gain
 
 # These were chosen on validation people and on trackers that weren't trained on.
 _PRIOR_MISSES, _MAX_MISSES = 8.0, 50.0
@@ -37,7 +40,12 @@ _MIN_LOG_SCALE, _MAX_LOG_SCALE = -1.0, 0.6
 _INDEPENDENT_HZ = 90  # predictions that come faster than this share their misses
 _MAX_WIDENED_DEG = 4.0
 _AWAKENING = 8.0
-_GARBAGE_DEG = 8.0
+_GARBAGE_DEG = 8.0  # no eye keeps moving this far
+
+# These were chosen on trackers that weren't trained on. No gain is 0, which would hide the steps.
+_GAINS = np.array([1.0, 0.7, 0.45, 0.2, 0.001])
+_MAX_RATIO = 0.95  # to hold-last's error; while the whole steps do better, they are left alone
+_MEMORY_S, _MIN_RECORD_S = 20.0, 3.0
 
 
 def unsure_radius_deg(horizon_ms: float) -> float:
@@ -45,9 +53,24 @@ def unsure_radius_deg(horizon_ms: float) -> float:
     return _UNSURE_DEG + _UNSURE_DEG_PER_MS * horizon_ms
 
 
-def _is_garbage(hold_last_deg: Floats) -> bool:
-    """Whether the gaze keeps moving as no eye does."""
-    return bool(2 * np.count_nonzero(hold_last_deg > _GARBAGE_DEG) > len(hold_last_deg))
+class Fallback:
+    """Shortens a model's steps towards hold-last in a session where they don't pay."""
+
+    def __init__(self) -> None:
+        self.gain = 1.0
+        """The share of the model's step to take."""
+        self._errors_deg = np.zeros(len(_GAINS))  # what each gain would have had of late
+        self._record_s = 0.0
+
+    def learn(self, steps: Floats, true_steps: Floats, seconds: float) -> None:
+        """Takes (m, 2) whole steps that were predicted over so many seconds, and the eye's own."""
+        misses = np.multiply.outer(_GAINS, steps) - true_steps
+        self._errors_deg *= exp(-seconds / _MEMORY_S)
+        self._errors_deg += abs(misses.view(complex)).sum(axis=(1, 2))
+        self._record_s += seconds
+        is_losing = self._errors_deg[0] > _MAX_RATIO * self._errors_deg[-1]
+        best = self._errors_deg.argmin() if is_losing and self._record_s > _MIN_RECORD_S else 0
+        self.gain = float(_GAINS[best])
 
 
 class Calibration:
@@ -64,10 +87,9 @@ class Calibration:
         self._log_scale = self._growth = self._evidence = self._usual_deg = 0.0
         self._radius_deg = self._horizon_ms = 0.0
         self._replied_ms = -inf
-        self._samples: list[float] = []  # ms, θ and φ of each
-        self._replies: list[float] = []  # the row answered, horizon, θ, φ, radius and gain of each
-        self._batch_end_ms = _FIRST_BATCH_MS - _GRACE_MS
-        self._is_scored = False
+        self._samples, self._replies = bytearray(), bytearray()
+        self._counts_from_ms = _FIRST_BATCH_MS
+        self._batch_end_ms = _FIRST_BATCH_MS - _GRACE_MS  # infinity, once it has been scored
 
     def radius_deg(self, history: History, model_deg: float, horizon_ms: float, ms: float) -> float:
         """The radius for a reply at `ms`, given the model's own."""
@@ -90,59 +112,30 @@ class Calibration:
 
     def observe(self, gaze: Angles | None, ms: float) -> None:
         """Notes a sample, which earlier predictions will be scored against."""
-        if len(self._samples) > 3 * _MAX_BATCH_SAMPLES:
+        if len(self._samples) > _SAMPLE.size * _MAX_BATCH_SAMPLES:
             self.score()
-        self._samples += (ms, *(gaze or _NO_GAZE))
+        theta, phi = gaze or _NO_GAZE
+        self._samples += _SAMPLE.pack(ms, theta, phi)
 
     def expect(self, theta: float, phi: float, ms: float) -> bool:
         """Notes the prediction that went with the last radius. Returns whether a batch waits."""
         if ms != self._replied_ms:  # a repeated sample counts once
             self._replied_ms = ms
-            row = len(self._samples) // 3 - 1
-            self._replies += (row, self._horizon_ms, theta, phi, self._radius_deg, self.gain)
-        if ms > self._batch_end_ms + _GRACE_MS:
-            self.score_batch()
-            self._growth, self._is_scored = expm1(self._log_scale), False
+            self._replies += _REPLY.pack(
+                ms, self._horizon_ms, theta, phi, self._radius_deg, self.gain
+            )
+        if ms > self._counts_from_ms:
+            score_batches([self])
+            self._growth = expm1(self._log_scale)
             self.gain = self._fallback.gain if self._fallback else 1.0
-            batch_ms = min(_FIRST_BATCH_MS + _BATCH_GROWTH * ms, _MAX_BATCH_MS)
-            self._batch_end_ms = ms + batch_ms - _GRACE_MS
-        return ms > self._batch_end_ms and not self._is_scored
+            self._counts_from_ms = ms + min(_FIRST_BATCH_MS + _BATCH_GROWTH * ms, _MAX_BATCH_MS)
+            self._batch_end_ms = self._counts_from_ms - _GRACE_MS
+        return ms > self._batch_end_ms
 
-    def score_batch(self) -> None:
-        """Scores the waiting batch now, which `expect` would otherwise do a little later."""
-        if not self._is_scored:
-            self._is_scored = True
-            self.score(self._batch_end_ms)
-
-    def score(self, until_ms: float = inf) -> None:
-        """Scores the predictions whose time has come, learns from them, and forgets old samples."""
-        if not self._samples:
-            return
-        samples = np.fromiter(self._samples, float, len(self._samples)).reshape(-1, 3)
-        replies = np.fromiter(self._replies, float, len(self._replies)).reshape(-1, 6)
-        rows, ms = replies[:, 0].astype(np.intp), samples[:, 0]
-        # Those that have waited for a whole batch of samples are given up, to bound the memory.
-        is_due = ms[rows] + replies[:, 1] < min(ms[-1], until_ms) - 500 * SPAN_S
-        is_waiting = ~is_due & (rows > len(ms) - _MAX_BATCH_SAMPLES // 2)
-        due, waiting = replies[is_due], replies[is_waiting]
-        path = GazePath(ms / 1e3, samples[:, 1:])
-        is_known, scores = path.score(rows[is_due], due[:, 1], due[:, 2:4], due[:, 4])
-
-        first = max(int(waiting[0, 0] if len(waiting) else len(ms)) - NOISE_SAMPLES, 0)
-        del self._samples[: 3 * first]
-        waiting[:, 0] -= first
-        self._replies = waiting.ravel().tolist()
-        if len(scores.error_deg):
-            if not _is_garbage(scores.hold_last_deg):
-                self._learn(scores, seconds := float(np.ptp(ms[rows[is_due]])) / 1e3)
-                if self._fallback:
-                    known, rows = due[is_known], rows[is_due][is_known]
-                    held, truth = path.gaze[rows], path.at(path.t[rows] + known[:, 1] / 1e3)
-                    steps = (known[:, 2:4] - held) / known[:, 5:]
-                    self._fallback.learn(steps, truth - held, seconds)
-            capped = scores._replace(radius_deg=np.minimum(scores.radius_deg, self._max_deg))
-            for notify in self.on_scores:
-                notify(capped)
+    def score(self) -> None:
+        """Scores all the predictions whose time has come."""
+        if self._samples:
+            _score({self: inf})
 
     def _steadied(self, radius_deg: float, horizon_ms: float) -> float:
         limit = MAX_STILL_STEP_DEG + _UNSURE_DEG_PER_MS * abs(horizon_ms - self._horizon_ms)
@@ -151,10 +144,31 @@ class Calibration:
             radius_deg if abs(step) < limit else self._radius_deg + (limit if step > 0 else -limit)
         )
 
-    def _learn(self, scores: Scores, seconds: float) -> None:
+    def _take_due(self, until_ms: float) -> tuple[Floats, Floats]:
+        """Returns the samples, and the replies that can be scored. It keeps what the rest need."""
+        samples = np.frombuffer(self._samples).reshape(-1, 3)
+        replies = np.frombuffer(self._replies).reshape(-1, 6)
+        ms = samples[:, 0]
+        is_due = replies[:, 0] + replies[:, 1] < min(ms[-1], until_ms) - 500 * SPAN_S
+        # Those that have waited for half the most samples are given up, to bound the memory.
+        waiting = replies[~is_due & (replies[:, 0] >= ms[1 - _MAX_BATCH_SAMPLES // 2 :][0])]
+        first = ms.searchsorted(waiting[0, 0] if len(waiting) else inf) - NOISE_SAMPLES
+        self._samples, self._replies = bytearray(samples[max(first, 0) :]), bytearray(waiting)
+        return samples, replies[is_due]
+
+    def _learn(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
+        if 2 * np.count_nonzero(scores.hold_last_deg > _GARBAGE_DEG) <= len(steps):
+            self._learn_scale(scores, seconds)
+            if self._fallback:
+                self._fallback.learn(steps, true_steps, seconds)
+        capped = scores._replace(radius_deg=np.minimum(scores.radius_deg, self._max_deg))
+        for notify in self.on_scores:
+            notify(capped)
+
+    def _learn_scale(self, scores: Scores, seconds: float) -> None:
         """Moves the scale by the misses beyond those allowed, by less as evidence builds up."""
         hold_last_deg = scores.hold_last_deg
-        mean_deg = float(hold_last_deg.mean())
+        mean_deg = float(hold_last_deg.sum()) / len(hold_last_deg)
         if mean_deg > _AWAKENING * self._usual_deg and self._log_scale < 0.0:
             # What was learnt from a headset on a desk doesn't hold for its wearer.
             self._log_scale = self._evidence = 0.0
@@ -167,3 +181,34 @@ class Calibration:
         self._evidence = min(self._evidence + allowed, _MAX_MISSES)
         log_scale = self._log_scale + (misses - allowed) / (_PRIOR_MISSES + self._evidence)
         self._log_scale = min(max(log_scale, _MIN_LOG_SCALE), _MAX_LOG_SCALE)
+
+
+def score_batches(calibrations: Iterable[Calibration]) -> None:
+    """Scores the batches that wait now, which `expect` would otherwise do a little later."""
+    ends_ms = {c: c._batch_end_ms for c in calibrations if c._replied_ms > c._batch_end_ms}
+    for calibration in ends_ms:
+        calibration._batch_end_ms = inf
+    if ends_ms:
+        _score(ends_ms)
+
+
+def _score(until_ms: Mapping[Calibration, float]) -> None:
+    """Scores many sessions along one path, since NumPy's cost is in its calls and not its rows."""
+    paths, dues = zip(*(each._take_due(ms) for each, ms in until_ms.items()), strict=True)
+    samples, replies = np.concatenate(paths), np.concatenate(dues)
+    # Each session's times move to a second after those of the one before.
+    ends_ms = np.cumsum([path[-1, 0] - path[0, 0] + 1e3 for path in paths])
+    shifts_ms = ends_ms - [path[-1, 0] for path in paths]
+    sizes, counts = [*map(len, paths)], [*map(len, dues)]
+    t = (samples[:, 0] + shifts_ms.repeat(sizes)) / 1e3
+    rows = t.searchsorted((replies[:, 0] + shifts_ms.repeat(counts)) / 1e3)
+    path = GazePath(t, samples[:, 1:], [0, *accumulate(sizes)])
+    is_known, scores, truth = path.score(rows, replies[:, 1], replies[:, 2:4], replies[:, 4])
+    known, held = np.flatnonzero(is_known), path.gaze[rows]
+    steps, true_steps = ((replies[:, 2:4] - held) / replies[:, 5:])[known], (truth - held)[known]
+    bounds = pairwise(known.searchsorted([0, *accumulate(counts)]).tolist())
+    for calibration, due, (first, end) in zip(until_ms, dues, bounds, strict=True):
+        if end > first:
+            own, seconds = slice(first, end), float(due[-1, 0] - due[0, 0]) / 1e3
+            own_scores = Scores._make(column[own] for column in scores)
+            calibration._learn(own_scores, steps[own], true_steps[own], seconds)

@@ -1,5 +1,6 @@
 """The one rule by which predictions are scored, live and offline, and the rivals of the radius."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ NOISE_SAMPLES = 32
 """How far back the rule looks for a tracker's noise."""
 
 _SACCADE_DEG = 60 * SPAN_S
+_AROUND_S = np.array([[-SPAN_S / 2], [0.0], [SPAN_S / 2]])
 # White noise alone moves the gaze by this many times its lower-quartile bend in one span of 100.
 _NOISE_FACTOR = 2.3
-_NOISE_ROWS = np.arange(-NOISE_SAMPLES, 0)
+_NOISE_ROWS = np.arange(1 - NOISE_SAMPLES, 1)
 # Over a longer gap the eye may have made a whole saccade, and a straight line says nothing of it.
 _MAX_GAP_S = 0.1001
 _SPEED_SPAN_S = 0.0097
@@ -47,12 +49,16 @@ class Scores(NamedTuple):
 
 
 class GazePath:
-    """(n,) increasing times in seconds, and the (n, 2) gaze, which is NaN where there is none."""
+    """(n,) increasing times in seconds, and the (n, 2) gaze, which is NaN where there is none.
 
-    def __init__(self, t: Floats, gaze: Floats) -> None:
+    Several paths may be joined, a second or more apart. `starts` then has the first row of each.
+    """
+
+    def __init__(self, t: Floats, gaze: Floats, starts: Sequence[int] = (0,)) -> None:
         self.t = t
         self.gaze = np.ascontiguousarray(gaze)
         self._points = self.gaze.view(complex)[:, 0]
+        self._starts = np.array(starts)
 
     def at(self, t: Floats) -> Floats:
         """(..., 2): the gaze interpolated to these times, or NaN if a neighbour has none."""
@@ -67,32 +73,38 @@ class GazePath:
 
     def is_visible(self, t: Floats) -> Flags:
         """(m,): whether frames lit at these times are outside saccades, or beside a blink."""
-        moved_deg = error_deg(*self.at(np.add.outer([-SPAN_S / 2, SPAN_S / 2], t)))
-        is_fast = moved_deg >= _SACCADE_DEG
-        if is_fast.any():  # on a noisy tracker, the gaze must also move further than noise would
-            rows = self.t.searchsorted(t[is_fast] + SPAN_S / 2 - _SAME_TIME_S)[:, None]
-            recent = self._points[np.maximum(rows + _NOISE_ROWS + 1, 0)]
-            steps = recent[:, 1:] - recent[:, :-1]
-            bends = np.sort(np.fmax(abs(steps[:, 1:] - steps[:, :-1]), 0))
-            is_fast[is_fast] = moved_deg[is_fast] >= _NOISE_FACTOR * bends[:, NOISE_SAMPLES // 4]
-        return ~is_fast
+        return self._is_visible(t, error_deg(*self.at(t + _AROUND_S[::2])))
 
     def score(
         self, rows: Rows, horizon_ms: Floats, predicted: Floats, radius_deg: Floats
-    ) -> tuple[Flags, Scores]:
-        """Which of m replies to these rows can be scored, and their scores."""
+    ) -> tuple[Flags, Scores, Floats]:
+        """Which of m replies to these rows can be scored, their scores, and the (m, 2) truth."""
         now, held = self.t[rows], self.gaze[rows]
         due = now + horizon_ms / 1e3
-        truth = self.at(due)
-        older = np.maximum(self.t.searchsorted(now - _SPEED_SPAN_S, "right") - 1, 0)
+        before, truth, after = self.at(due + _AROUND_S)
+        older = np.maximum(self.t.searchsorted(now - _SPEED_SPAN_S, "right") - 1, self._start(rows))
         errors = error_deg(
-            np.array([predicted, held, held]), np.array([truth, truth, self.gaze[older]])
+            np.array([predicted, held, held, before]),
+            np.array([truth, truth, self.gaze[older], after]),
         )
         errors[2] = np.fmax(errors[2] / (now - self.t[older] + _SAME_TIME_S), 0)
         is_known = errors[1] >= 0
-        error, hold_last, speed = errors[:, is_known]
-        is_visible = self.is_visible(due[is_known])
-        return is_known, Scores(error, hold_last, radius_deg[is_known], is_visible, speed)
+        error, hold_last, speed, moved_deg = errors.compress(is_known, axis=1)
+        is_visible = self._is_visible(due[is_known], moved_deg)
+        return is_known, Scores(error, hold_last, radius_deg[is_known], is_visible, speed), truth
+
+    def _is_visible(self, t: Floats, moved_deg: Floats) -> Flags:
+        is_fast = moved_deg >= _SACCADE_DEG
+        # On a noisy tracker, the gaze must also move further than noise would.
+        rows = self.t.searchsorted(t[is_fast] + SPAN_S / 2 - _SAME_TIME_S)[:, None]
+        recent = self._points[np.maximum(rows + _NOISE_ROWS, self._start(rows))]
+        steps = recent[:, 1:] - recent[:, :-1]
+        bends = np.sort(np.fmax(abs(steps[:, 1:] - steps[:, :-1]), 0))
+        is_fast[is_fast] = moved_deg[is_fast] >= _NOISE_FACTOR * bends[:, NOISE_SAMPLES // 4]
+        return ~is_fast
+
+    def _start(self, rows: Rows) -> Rows:
+        return self._starts[self._starts.searchsorted(rows, "right") - 1]
 
 
 class Rivals:

@@ -44,8 +44,9 @@ class Scored:
     ) -> "Scored":
         """`others` are further methods' guesses for the same rows."""
         rows, horizon_ms = track.newest[predictions.rows], predictions.horizon_ms
-        known, scores = track.score(rows, horizon_ms, predictions.gaze, predictions.radius_deg)
-        future = track.at(track.t[rows] + horizon_ms / 1e3)
+        known, scores, future = track.score(
+            rows, horizon_ms, predictions.gaze, predictions.radius_deg
+        )
         guesses = {MODEL: predictions.gaze, HOLD_LAST: track.gaze[rows], **others}
         return cls(
             predictions.rows[known],

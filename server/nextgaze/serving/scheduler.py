@@ -9,6 +9,7 @@ from math import ceil, inf
 from time import perf_counter, process_time
 from typing import Protocol
 
+from nextgaze.core.calibration import Calibration, score_batches
 from nextgaze.core.session import Session
 from nextgaze.inference.model import BATCH_SIZES, Model
 from nextgaze.serving.metrics import Metrics
@@ -21,7 +22,7 @@ _GATHER_S = 0.002  # then the batch runs, and the sockets are looked at again
 _FAILURES_TO_UNREADY = 3
 _UNREADY_S = 10.0  # then traffic is let back in, as nothing else can show a recovery
 _HEARTBEAT_S = 0.004
-_SPARE_GAP_S = 0.0007  # about three times what scoring a session's batch takes
+_SCORED_TOGETHER = 10  # sessions, which takes a third of a heartbeat
 
 # A turn is late if the session waited so long for it, or less but its samples piled up meanwhile.
 _LATE_S, _LATE_WITH_SKIPS_S = 0.05, 0.008
@@ -49,12 +50,14 @@ class Scheduler:
         self.on_tick: list[Callable[[], object]] = []
         self.listened_s = inf
         """A message that is read now can have lain unread since this time at most."""
+        self.unscored: dict[Calibration, None] = {}
+        """Those with a batch waiting, oldest first. They are scored a few at a time."""
         self._model = model
         self._batch_sizes = metrics.batch_sizes
         self._waiting: dict[Client, float] = {}  # in order of arrival, each with its time
         self._is_busy = False
         self._failures = 0
-        self._failed_s = self._tick_s = self._deaf_s = self._spare_s = 0.0
+        self._failed_s = self._tick_s = self._deaf_s = 0.0
         self._beat_s = inf
         # A small model runs on the event loop: a hop to a thread costs more than it does.
         self._worker = ThreadPoolExecutor(1, "model") if model.is_large else None
@@ -81,12 +84,6 @@ class Scheduler:
         if not self._is_busy:
             self._is_busy = True
             self._loop.call_soon(self._turn)
-
-    def grant_spare_time(self, now_s: float) -> bool:
-        """Whether a session may do work that can wait. Such work is spread between the replies."""
-        if is_granted := now_s > self._spare_s:
-            self._spare_s = now_s + _SPARE_GAP_S
-        return is_granted
 
     def _turn(self) -> None:
         batch: dict[Client, float] = {}
@@ -155,7 +152,13 @@ class Scheduler:
         self._deaf_s = max(now_s - self._beat_s - 2 * _HEARTBEAT_S, 0.0)
         self.listened_s, self._beat_s = min(self._beat_s, now_s) + 3 * _HEARTBEAT_S, now_s
         self._timer = self._loop.call_later(_HEARTBEAT_S, self._beat)
-        if now_s >= self._tick_s:
+        is_tick = now_s >= self._tick_s
+        if is_tick or len(self.unscored) >= _SCORED_TOGETHER:
+            oldest = [*islice(self.unscored, _SCORED_TOGETHER)]
+            for calibration in oldest:
+                del self.unscored[calibration]
+            score_batches(oldest)
+        if is_tick:
             self._tick_s = now_s + TICK_S
             for chore in self.on_tick:
                 chore()

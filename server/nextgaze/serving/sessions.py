@@ -156,8 +156,8 @@ class LiveSession:
             }  # fmt: skip
             self.channel.send(orjson.dumps(prediction))
             # Nothing from here on delays this reply.
-            if self.core.settle(prediction) and self._scheduler.grant_spare_time(now_s):
-                self.core.calibration.score_batch()
+            if self.core.settle(prediction):
+                self._scheduler.unscored[self.core.calibration] = None
             metrics.stages_ms += (self._read_s * 1e3, queue_ms, inference_ms, server_ms)
             metrics.predictions[prediction["status"]] += 1
             metrics.skipped += skipped
