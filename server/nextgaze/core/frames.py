@@ -1,6 +1,7 @@
 """Checks, decodes and scales frames to the sizes that the model takes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from io import BytesIO
 from math import ceil, log2, radians, tan
 
@@ -84,10 +85,10 @@ class PictureReader:
             image = cv2.cvtColor(image, self._conversion)
         if self._sent.flip_y:
             image = cv2.flip(image, 0)
-        image = scale(image, *self._size)
+        image = _scale(image, self._size)
         if image.base is not None:
             image = image.copy()  # the ring must not keep the whole message alive
-        view = scale(image, *self._view_size).tobytes()
+        view = _scale(image, self._view_size).tobytes()
         return view, image, self._tan_x, self._tan_x * height / width
 
     def _check_size(self, width: int, height: int) -> None:
@@ -118,31 +119,35 @@ class PictureReader:
 
 def cut_patches(pictures: Sequence[Picture], x: float, y: float, patch: Patch) -> bytes:
     """The same part of each picture, centred as near as fits on (x, y), which run from -1 to 1."""
-    width, height = patch.width, patch.height
-    left = round((1.0 + x) * 0.5 * patch.frame_width - 0.5 * width)
-    top = round((1.0 - y) * 0.5 * patch.frame_height - 0.5 * height)
-    left = min(max(left, 0), patch.frame_width - width)
-    top = min(max(top, 0), patch.frame_height - height)
-    area = slice(top, top + height), slice(left, left + width)
-    return b"".join([picture[1][area].tobytes() for picture in pictures])
+    rows = _span(1.0 - y, patch.height, patch.frame_height)
+    columns = _span(1.0 + x, patch.width, patch.frame_width)
+    return b"".join([picture[1][rows, columns].tobytes() for picture in pictures])
 
 
-def scale(image: cv2.typing.MatLike, width: int, height: int) -> cv2.typing.MatLike:
-    """Averages a picture down to a size.
+def _span(halves: float, size: int, whole: int) -> slice:
+    """So many pixels around a place that is given in halves of the whole, or as near as fits."""
+    first = round(0.5 * (halves * whole - size))
+    first = 0 if first < 0 else first if first + size < whole else whole - size
+    return slice(first, first + size)
 
-    OpenCV's area filter is fast only when it halves, so this interpolates to 1, 2, 4 or 8 times the
-    size and halves from there.
-    """
-    rows, columns = image.shape[:2]
-    if columns == width and rows == height:
-        return image
-    halvings = min(max(ceil(log2(columns / width)) - 1, 0), 3)
-    image = cv2.resize(image, (width << halvings, height << halvings))
-    while halvings:
-        halvings -= 1
-        size = width << halvings, height << halvings
-        image = cv2.resize(image, size, None, 0, 0, cv2.INTER_AREA)
+
+def _scale(image: cv2.typing.MatLike, size: tuple[int, int]) -> cv2.typing.MatLike:
+    for step in _steps(image.shape, size):
+        image = cv2.resize(image, step)
     return image
+
+
+@lru_cache(256)
+def _steps(shape: tuple[int, ...], size: tuple[int, int]) -> list[tuple[int, int]]:
+    """The sizes by which a picture is averaged down.
+
+    OpenCV's area filter is slow. So this interpolates to 1, 2, 4 or 8 times the size and halves
+    from there, where interpolating is averaging.
+    """
+    (rows, columns, *_), (width, height) = shape, size
+    halvings = min(max(ceil(log2(columns / width)) - 1, 0), 3)
+    steps = [(width << times, height << times) for times in range(halvings, -1, -1)]
+    return [step for step in steps if step != (columns, rows)]
 
 
 def _open(data: Buffer) -> ImageFile:

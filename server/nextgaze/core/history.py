@@ -48,8 +48,7 @@ class History:
     def __init__(self, manifest: Manifest, last_good: Angles | None = None) -> None:
         self.gazes: deque[tuple[float, Angles]] = deque(maxlen=WINDOW)
         """The last ten gaze points, each after its time in ms."""
-        self.frames: tuple[Picture, ...] = ()
-        """The last ten frames. It is a tuple, so that another thread may read it."""
+        self.frames: deque[Picture] = deque(maxlen=WINDOW)
         self.count = 0
         self.last_good = last_good
         self.has_gaze = False
@@ -57,7 +56,8 @@ class History:
         self.unchanged_ms = 0.0
         self.is_still = False
         """Whether the gaze has stayed close to where it is now. The region is then kept steady."""
-        self._trail: deque[tuple[float, Angles]] = deque()
+        self._trail: deque[complex] = deque()  # recent gaze points, as θ + φi
+        self._trail_ms: deque[float] = deque()
         self._unseen_ms = inf  # the time of the first sample, or of the newest without gaze
 
         self.state = bytes(4 * manifest.state_size)
@@ -70,7 +70,8 @@ class History:
         self.prepared: tuple[bytes, bytes] | None = None
         """See `Model.look_ahead`."""
 
-        self._wanted = manifest.frame
+        self._window = range(-manifest.frame.window if manifest.frame else 0, 0)
+        self._patch = manifest.frame.patch if manifest.frame else None
         # Each row ends with room for what `frame.onnx` makes of the sample's frame.
         room = 4 * manifest.frame.features if manifest.frame else 0
         self._pack_sample = Struct(f"{len(COLUMNS['sample'])}f{room}x").pack
@@ -99,8 +100,8 @@ class History:
     def add_frame(self, picture: Picture, ms: float) -> None:
         """A frame that is no newer than the last is ignored."""
         gap_ms = ms - self._frame_ms
-        if self._wanted and (gap_ms >= SAME_TIME_MS or not self.frames):
-            self.frames = (*self.frames[1 - WINDOW :], picture)
+        if self._window and (gap_ms >= SAME_TIME_MS or not self.frames):
+            self.frames.append(picture)
             self._frame_ms, self._frame_gap_ms, self._has_new_frame = ms, gap_ms, True
 
     def add_gaze(self, gaze: Angles | None, gap_ms: float, ms: float) -> None:
@@ -141,29 +142,29 @@ class History:
         """Returns whether the model will read a frame with this sample."""
         is_new, self._has_new_frame = self._has_new_frame, False
         if self._needs_frames:  # such a model reads whole windows, and only when it is asked
-            if not is_new:
-                self.frames = (*self.frames, *self.frames[-1:])[-WINDOW:]
+            if self.frames and not is_new:
+                self.frames.append(self.frames[-1])
             return False
-        if len(self.frames) == 1 or max(self._frame_gap_ms, ms - self._frame_ms) > MAX_FRAME_AGE_MS:
+        if self._frame_gap_ms > MAX_FRAME_AGE_MS or ms - self._frame_ms > MAX_FRAME_AGE_MS:
+            return False
+        if len(self.frames) == 1 or len(self.frames) < len(self._window):
             return False
         self._queue_frame(len(self.rows))
         return True
 
     def _queue_frame(self, index: int) -> None:
-        wanted = self._wanted
-        assert wanted
         # A late frame is matched with where the eye was when it was drawn.
         for gaze_ms, (theta, phi) in reversed(self.gazes):  # noqa: B007
             if gaze_ms < self._frame_ms + SAME_TIME_MS:
                 break
-        window = self.frames[-wanted.window :]
+        window = [self.frames[at] for at in self._window]
         _, _, tan_x, tan_y = window[-1]
         x, y = tan(theta * RADIANS) / tan_x, tan(phi * RADIANS) / tan_y
         gap_ms = max(self._frame_gap_ms, _MIN_FRAME_GAP_MS)
         self.frame_runs.append((
             index,
             b"".join([picture[0] for picture in window]),
-            cut_patches(window, x, y, wanted.patch) if wanted.patch else b"",
+            cut_patches(window, x, y, self._patch) if self._patch else b"",
             _pack_camera(gap_ms, tan_x, tan_x / gap_ms, tan_y / gap_ms, x, y),
         ))  # fmt: skip
 
@@ -174,9 +175,9 @@ class History:
         self.has_gaze, self.unchanged_ms = gaze is not None, 0.0
         if not gaze:
             self.lost_ms += gap_ms
-            self.is_still = False
+            self.is_still, self._unseen_ms = False, ms
             self._trail.clear()
-            self._unseen_ms = ms
+            self._trail_ms.clear()
             return False
         self.last_good, self.lost_ms = gaze, 0.0
         step_deg = dist(gaze, before) if before and had_gaze else inf
@@ -187,19 +188,22 @@ class History:
         return had_gaze and unchanged_ms < HUNG_MS
 
     def _has_stayed(self, gaze: Angles, step_deg: float, ms: float) -> bool:
-        trail, since_ms = self._trail, ms - STILL_MS
-        if not trail or ms - trail[-1][0] > _TRAIL_GAP_MS:
-            trail.append((ms, gaze))
-        while trail[0][0] <= since_ms:
+        trail, trail_ms, since_ms = self._trail, self._trail_ms, ms - STILL_MS
+        theta, phi = gaze
+        here = theta + phi * 1j
+        if not trail or ms - trail_ms[-1] > _TRAIL_GAP_MS:
+            trail.append(here)
+            trail_ms.append(ms)
+        while trail_ms[0] <= since_ms:
             trail.popleft()
+            trail_ms.popleft()
         if self._unseen_ms > since_ms:
             self._unseen_ms = min(self._unseen_ms, ms)
             return False
         # Away from the centre, a degree of θ or φ is less than a degree of arc.
-        theta, phi = gaze
         limit_deg = STILL_DEG * (1.0 + (theta * theta + phi * phi) / 5000.0)
-        for _, point in trail:
-            if dist(point, gaze) > limit_deg:
+        for point in trail:
+            if abs(point - here) > limit_deg:
                 return False
         return step_deg <= limit_deg
 

@@ -97,7 +97,7 @@ class MessageReader:
         )
 
     def _check(self, message: Message, attached: Buffer) -> None:
-        samples, sources = message.samples, message.sources
+        samples = message.samples
         if len(samples) > self._max_samples:
             raise ProtocolError(
                 "too_large",
@@ -113,23 +113,21 @@ class MessageReader:
                     "invalid_sample", "head: missing; every sample needs it if gaze_space is world"
                 )
             if sample.frame:
-                sources[index] = self.pictures.check(_from_base64(sample.frame))
+                self._add_frame(message, index, _from_base64(sample.frame))
         if attached:
-            if index in sources:
+            if sample.frame:
                 raise ProtocolError(
                     "invalid_frame", "frame: got one in the JSON and one beside it; expected one"
                 )
-            sources[index] = self.pictures.check(attached)
-        if sources:
-            self._count_pixels(message)
+            self._add_frame(message, index, attached)
 
-    def _count_pixels(self, message: Message) -> None:
+    def _add_frame(self, message: Message, index: int, data: Buffer) -> None:
         """Passes over the oldest frames of an array that has more pixels than one frame may."""
-        for count, (index, (_, width, height)) in enumerate(reversed([*message.sources.items()])):
-            if count < _MIN_FRAMES or message.pixels < self._max_pixels:
-                message.pixels += width * height
-            else:
-                del message.sources[index]
+        _, width, height = message.sources[index] = self.pictures.check(data)
+        message.pixels += width * height
+        while message.pixels > self._max_pixels and len(message.sources) > _MIN_FRAMES:
+            _, width, height = message.sources.pop(next(iter(message.sources)))
+            message.pixels -= width * height
 
 
 def _from_base64(text: str) -> bytes:

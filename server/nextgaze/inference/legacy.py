@@ -71,6 +71,7 @@ class LegacyHistory(History):
     def __init__(self, manifest: Manifest, last_good: Angles | None = None) -> None:
         super().__init__(manifest, last_good)
         extra = (manifest.frame and manifest.frame.model_extra) or {}
+        self._wanted = manifest.frame
         self._kept = int(extra.get("kept", 1))
         self._frames_stand_in = bool(extra.get("stands_in_for_pose")) and not manifest.needs_frames
         self._gaze, self._head = bytes(WINDOW * _GAZE.size), bytes(WINDOW * _HEAD.size)
@@ -141,14 +142,14 @@ class LegacyHistory(History):
         return self._gaze, self._head, self.features, query, row
 
     def _forget_frames(self) -> None:
-        self.frames, self.frame_runs = (), []
+        self.frames.clear()
+        self.frame_runs = []
         self.features = bytes(4 * self._kept * self._wanted.features if self._wanted else 0)
 
     def _push_frame(self, picture: Picture, camera: bytes) -> None:
-        assert self._wanted
-        self.frames, self._camera = (*self.frames[1 - WINDOW :], picture), camera
-        window = (self.frames[:1] * WINDOW + self.frames)[-self._wanted.window :]
-        self.frame_runs.append((0, b"".join([each[0] for each in window]), b"", camera))
+        self.frames.append(picture)
+        self._camera, frames = camera, [self.frames[0]] * WINDOW + [*self.frames]
+        self.frame_runs.append((0, b"".join([frames[at][0] for at in self._window]), b"", camera))
         del self.frame_runs[: -self._kept]
 
 

@@ -79,7 +79,7 @@ class Model:
         `prepare.onnx` takes the frames that the window will start with, and `finish.onnx` takes
         its result and the newest frame. Together they give what `frame.onnx` does.
         """
-        frames, wanted = history.frames, self.manifest.frame
+        frames, wanted = [*history.frames], self.manifest.frame  # another thread may add to them
         if self._look_ahead and wanted and len(frames) >= WINDOW - 1:
             start = b"".join([picture[0] for picture in frames[1 - wanted.window :]])
             if not history.prepared or history.prepared[0] != start:
@@ -105,13 +105,12 @@ class Model:
     def _catch_up(self, histories: Sequence[History]) -> None:
         """Takes every state through all its samples but the newest, all sessions in step."""
         while histories := [each for each in histories if len(each.rows) > 1]:
-            *_, states = self._advance.run(
-                [each.rows.pop(0) for each in histories],
-                [each.state for each in histories],
-                [each.query for each in histories],
-            )
-            for index, history in enumerate(histories):
-                history.state = states[index]
+            states, queries = [each.state for each in histories], [each.query for each in histories]
+            steps = [*zip(*[each.rows[:-1] for each in histories], strict=False)]
+            for rows in steps:
+                states = self._advance.run(rows, states, queries)[-1]
+            for history, state in zip(histories, states, strict=True):
+                history.state, history.rows = state, history.rows[len(steps) :]
 
     def _read_frames(self, runs: Sequence[tuple[History, FrameRun]]) -> list[bytes]:
         if self._look_ahead and len(runs) == 1:

@@ -3,10 +3,11 @@
 import ctypes
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
-from functools import cache
+from functools import cache, partial
 from io import StringIO
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 import onnxruntime as ort
 
 from nextgaze.core.errors import NextgazeError
+
+_Arrays = dict[str, np.ndarray]
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8}
 _CUDA = "CUDAExecutionProvider"
@@ -58,73 +61,63 @@ class Graph:
         self.input_sizes = {spec.name: prod(spec.shape[1:]) for spec in session.get_inputs()}
         """How many numbers a row of each input has."""
         self.output_sizes = [prod(spec.shape[1:]) for spec in session.get_outputs()]
-        self._inputs = list(inputs)
+        # Every size uses the first rows of one array. Rows past a batch go unread.
+        arrays_in, arrays_out = (
+            {spec.name: np.zeros((sizes[-1], *spec.shape[1:]), _DTYPES[spec.type]) for spec in side}
+            for side in (session.get_inputs(), session.get_outputs())
+        )
+        names = list(inputs)
+        self._inputs = [(names.index(name), arrays_in[name].data.cast("B")) for name in arrays_in]
+        self._outputs = [[row.data.cast("B") for row in array] for array in arrays_out.values()]
+        runs = [_bind(session, arrays_in, arrays_out, size, device) for size in sizes]
         self._max_size = sizes[-1]
-        self._batches = [_Batch(session, self._inputs, device, size) for size in sizes]
-        self._for_count = [self._batches[bisect_left(sizes, n)] for n in range(self._max_size + 1)]
+        self._run_for_count = [runs[bisect_left(sizes, n)] for n in range(self._max_size + 1)]
+        self._warm_up = [run for run in runs for _ in range(3 if device == "cuda" else 1)]
 
     def warm(self) -> None:
         """Runs every batch size on the calling thread. CUDA records its graphs in these runs."""
-        for batch in self._batches:
-            for _ in range(batch.warm_runs):
-                batch.run([()] * len(self._inputs), 0)
+        for run in self._warm_up:
+            run()
 
     def run(self, *columns: Sequence[bytes]) -> list[list[bytes]]:
         """Takes a list of rows for each input, and returns one of float32 rows for each output."""
         count, size = len(columns[0]), self._max_size
-        if count <= size:
-            return self._for_count[count].run(columns, count)
-        parts = [self.run(*(c[at : at + size] for c in columns)) for at in range(0, count, size)]
-        return [[row for part in output for row in part] for output in zip(*parts, strict=True)]
-
-
-class _Batch:
-    """Buffers for one batch size. Rows past a smaller batch keep old values, and go unread."""
-
-    def __init__(self, session: Any, inputs: Sequence[str], device: str, size: int) -> None:
-        self._session, self._binding, self._options = (
-            session,
-            session.io_binding(),
-            ort.RunOptions(),
-        )
-        self._options.add_run_config_entry("gpu_graph_id", str(size))
-        self._on_gpu = device == "cuda"
-        self.warm_runs = 3 if self._on_gpu else 1
-        self._inputs: list[tuple[int, memoryview]] = []
-        self._outputs: list[list[memoryview]] = []
-        self._uploads, self._downloads = [], []
-        for spec in session.get_inputs():
-            array, value = _allocate(spec, size, device)
-            self._binding.bind_ortvalue_input(spec.name, value)
-            self._inputs.append((inputs.index(spec.name), array.data.cast("B")))
-            self._uploads.append((value, array))
-        for spec in session.get_outputs():
-            array, value = _allocate(spec, size, device)
-            self._binding.bind_ortvalue_output(spec.name, value)
-            self._outputs.append([row.data.cast("B") for row in array])
-            self._downloads.append((value, array))
-
-    def run(self, columns: Sequence[Sequence[bytes]], count: int) -> list[list[bytes]]:
+        if count > size:
+            parts = [self.run(*(c[i : i + size] for c in columns)) for i in range(0, count, size)]
+            return [[*chain(*output)] for output in zip(*parts, strict=True)]
         for index, buffer in self._inputs:
             rows = b"".join(columns[index])
             buffer[: len(rows)] = rows
-        if self._on_gpu:
-            for value, array in self._uploads:
-                value.update_inplace(array)
-        self._session.run_with_iobinding(self._binding, self._options)
-        if self._on_gpu:
-            for value, array in self._downloads:
-                array[:] = value.numpy()
-        outputs = []
-        for views in self._outputs:
-            outputs.append([*map(memoryview.tobytes, views[:count])])
-        return outputs
+        self._run_for_count[count]()
+        return [[*map(memoryview.tobytes, views[:count])] for views in self._outputs]
 
 
-def _allocate(spec: Any, size: int, device: str) -> tuple[np.ndarray, Any]:
-    """A host array and the graph's value, which on the CPU share their memory."""
-    array = np.zeros((size, *spec.shape[1:]), _DTYPES[spec.type])
-    return array, ort.OrtValue.ortvalue_from_numpy(array, device, 0)
+def _bind(
+    session: Any, inputs: _Arrays, outputs: _Arrays, size: int, device: str
+) -> Callable[[], None]:
+    """A function that runs the graph from and to the first `size` rows of these arrays."""
+    binding, uploads, downloads = session.io_binding(), [], []
+    for name, array in inputs.items():
+        # On the CPU, the value shares the array's memory.
+        value = ort.OrtValue.ortvalue_from_numpy(array[:size], device, 0)
+        binding.bind_ortvalue_input(name, value)
+        uploads.append((value, array[:size]))
+    for name, array in outputs.items():
+        value = ort.OrtValue.ortvalue_from_numpy(array[:size], device, 0)
+        binding.bind_ortvalue_output(name, value)
+        downloads.append((value, array[:size]))
+    options = ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", str(size))
+    run = partial(session.run_with_iobinding, binding, options)
+
+    def run_on_cuda() -> None:
+        for value, rows in uploads:
+            value.update_inplace(rows)
+        run()
+        for value, rows in downloads:
+            rows[:] = value.numpy()
+
+    return run_on_cuda if device == "cuda" else run
 
 
 def _open_on_cuda(graph: bytes, options: Any) -> Any:
