@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -87,7 +88,10 @@ struct Estimate {
 /// Any thread may call it. Failures show in Estimate::error, since engines turn exceptions off.
 class Client {
 public:
-    explicit Client(const std::string& url = "http://127.0.0.1:8000", const Config& config = {});
+    /// The network thread calls `before_send` on each sample, to add what is slow to read. Only the
+    /// server sees what it adds. It must not call the client.
+    explicit Client(const std::string& url = "http://127.0.0.1:8000", const Config& config = {},
+                    std::function<void(Sample&)> before_send = {});
     ~Client();
     Client(const Client&) = delete;
     Client& operator=(const Client&) = delete;
