@@ -17,7 +17,7 @@ with local_server("--device", "cpu") as server:
 
 NO_DELAY = """
 import asyncio, socket
-from nextgaze.serving.transport.connection import EventLoop
+from nextgaze.serving.server import EventLoop
 
 async def main():
     accepted = asyncio.Queue()

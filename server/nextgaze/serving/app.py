@@ -23,7 +23,7 @@ from nextgaze.serving.access import bearer
 from nextgaze.serving.dashboard.routes import dashboard_routes
 from nextgaze.serving.service import Service
 from nextgaze.serving.transport.asgi import serve_stream
-from nextgaze.serving.transport.http import SAMPLES_PATH, Requests, SamplesEndpoint, Upload
+from nextgaze.serving.transport.http import SAMPLES_PATH, Requests, SamplesEndpoint, read_body
 
 # Probes come by address and have no key, and these hold nothing personal.
 _OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
@@ -100,7 +100,7 @@ def _session_routes(service: Service) -> APIRouter:
             raise ProtocolError(
                 "invalid_config", f"id: got {quoted(id)}, expected 1 to 64 of A-Z a-z 0-9 _ -"
             )
-        config = parse_config(await Upload(service).read(request.receive, 0, MAX_CONFIG_BYTES))
+        config = parse_config(await read_body(service, request.receive, 0, MAX_CONFIG_BYTES))
         if config.api_key is not None:
             raise ProtocolError(
                 "invalid_config", "api_key: is for WebSockets; send Authorization: Bearer KEY"

@@ -1,5 +1,6 @@
 """Starts the service under uvicorn, and stops it. Nothing logs a request, a key or a gaze point."""
 
+import asyncio
 import gc
 import logging
 import secrets
@@ -10,6 +11,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from types import FrameType
+from typing import Any
 
 import orjson
 import uvicorn
@@ -21,7 +23,7 @@ from nextgaze.serving.app import create_app
 from nextgaze.serving.recorder import recording
 from nextgaze.serving.service import Service
 from nextgaze.serving.settings import Settings
-from nextgaze.serving.transport.connection import HttpConnection
+from nextgaze.serving.transport.http import HttpConnection
 from nextgaze.serving.transport.websocket import WebSocketProtocol
 
 log = logging.getLogger("nextgaze")
@@ -51,7 +53,7 @@ class _Server(uvicorn.Server):
         self._service = service
         config = uvicorn.Config(
             create_app(service),
-            loop=f"{HttpConnection.__module__}:EventLoop" if sys.platform == "win32" else "auto",
+            loop=f"{__name__}:EventLoop" if sys.platform == "win32" else "auto",
             http=HttpConnection,
             ws=WebSocketProtocol,  # type: ignore[arg-type]
             lifespan="on",
@@ -109,6 +111,37 @@ def _allow_open_files(count: int) -> None:
             resource.setrlimit(
                 resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard)
             )
+
+
+# asyncio's own loop closes the listening socket when a client resets during accept (CPython issue
+# 93821). Its selector loop doesn't, but holds at most 512 sockets.
+if sys.platform == "win32":
+    _RETRY_S = 0.001  # an error that lasts, such as a lack of sockets, must not spin the loop
+
+    class _Proactor(asyncio.IocpProactor):
+        def accept(self, listener: socket.socket) -> asyncio.Future[Any]:
+            return asyncio.ensure_future(self._accept(listener))
+
+        async def _accept(self, listener: socket.socket) -> Any:
+            while True:
+                try:
+                    connection, address = await super().accept(listener)
+                    # asyncio leaves Nagle's algorithm on here, which holds a reply for 40 ms.
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    return connection, address
+                except OSError:
+                    if listener.fileno() == -1:
+                        raise
+                    await asyncio.sleep(_RETRY_S)
+
+    class EventLoop(asyncio.ProactorEventLoop):
+        def __init__(self) -> None:
+            super().__init__(_Proactor())
+
+        def default_exception_handler(self, context: dict[str, Any]) -> None:
+            # asyncio also awaits each accept in a task of its own, which would log the reset.
+            if "accept_coro" not in repr(context.get("future")):
+                super().default_exception_handler(context)
 
 
 class _JsonFormatter(logging.Formatter):

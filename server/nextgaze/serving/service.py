@@ -1,10 +1,10 @@
 """One running server: its sessions, its limits, and the parts that the transports share."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from time import perf_counter
-from typing import Protocol
 from uuid import uuid4
 
 import orjson
@@ -31,10 +31,6 @@ _ACTIVE_S = 1.0
 _SHED = "this server can't keep up, and has closed its newest sessions; try again later"
 
 
-class Connection(Protocol):
-    def drop(self) -> None: ...
-
-
 class Service:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
@@ -48,9 +44,10 @@ class Service:
         self.on_open: list[Callable[[LiveSession], object]] = []
         self.on_tick = self.scheduler.on_tick
         self.on_tick += self.metrics.fold, self._shed, self._expire
-        self.awaited: dict[Connection, tuple[float, str]] = {}
+        self.awaited: dict[asyncio.Transport, tuple[float, str]] = {}
         """Connections that the server is waiting for: since when, and the reason to drop them."""
-        self.buffered_bytes = 0
+        self.buffered: dict[object, int] = {}
+        """The bytes of large messages that each connection or request holds."""
         self.max_buffered_bytes = max(_MIN_BUFFERED_BYTES, 4 * settings.limits.message_bytes)
         self._shed_ids: dict[str, float] = {}
         self._add_gauges()
@@ -138,14 +135,23 @@ class Service:
             for tap in taps:
                 tap.closed()
 
-    def check_room(self, size: int) -> None:
-        """Refuses to buffer so many more bytes of a large message, if they would pass the limit."""
-        if self.buffered_bytes + size > self.max_buffered_bytes:
+    def await_client(self, connection: asyncio.Transport, reason: str = "slow") -> None:
+        """Drops the connection if it is still in `awaited` after the timeout."""
+        self.awaited.setdefault(connection, (perf_counter(), reason))
+
+    def buffered_bytes(self) -> int:
+        return sum(self.buffered.values())
+
+    def hold(self, owner: object, size: int, expected: int = 0) -> None:
+        """Counts an owner's bytes, unless they, or those that it expects, would pass the limit."""
+        others = self.buffered_bytes() - self.buffered.get(owner, 0)
+        if others + max(size, expected) > self.max_buffered_bytes:
             raise ProtocolError(
                 "overloaded",
                 "this server is buffering too many large messages; send smaller frames, or try "
                 "again later",
             )
+        self.buffered[owner] = size
 
     def _all_sessions(self) -> list[LiveSession]:
         return [session for each in self.sessions.values() for session in each.values()]
@@ -172,7 +178,7 @@ class Service:
             if since_s < now_s - self.settings.client_timeout_s:
                 del self.awaited[connection]
                 self.metrics.dropped[reason] += 1
-                connection.drop()
+                connection.abort()
 
     def _add_gauges(self) -> None:
         gauge = partial(Gauge, namespace="nextgaze", registry=self.metrics.registry)
@@ -181,7 +187,7 @@ class Service:
             sessions.labels(transport).set_function(partial(len, live))
         gauge("max_sessions", "The limit on sessions").set(self.settings.max_sessions)
         gauge("ready", "1 while /readyz answers 200").set_function(lambda: self.status == "ready")
-        gauge("buffered_bytes", "Of large messages").set_function(lambda: self.buffered_bytes)
+        gauge("buffered_bytes", "Of large messages").set_function(self.buffered_bytes)
         manifest = self.model.manifest
         Info("nextgaze_model", "The model in use", registry=self.metrics.registry).info(
             {"name": manifest.name, "version": manifest.version, "device": self.model.device}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from time import perf_counter
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import orjson
 
@@ -188,14 +188,11 @@ class LiveSession:
         data, split, self._arrived_s = self._inbox.popleft()
         # Motion takes two frames, so only the newest two of a backlog are read.
         later = len(self._inbox) if self._newest_wins else 0
-        reader, self._read_s = self.core.reader, -perf_counter()
+        self._read_s = -perf_counter()
         message = None if len(data) > _MAX_INLINE_BYTES else self._parse(data, split, later)
         if message and message.pixels <= self._max_pixels:
-            return reader.decode(message) if message.pixels else message
-        self._is_decoding = True
-        asyncio.get_running_loop().run_in_executor(
-            _decoders, lambda: reader.decode(message or self._parse(data, split, later))
-        ).add_done_callback(self._decoded)
+            return self.core.reader.decode(message) if message.pixels else message
+        self._decode_on_thread(message, data, split, later)
         return None
 
     def _parse(self, data: bytes, split: Split | None, later: int) -> Message:
@@ -204,6 +201,12 @@ class LiveSession:
         if later > 1 or (later and message.pixels > self._max_pixels):
             message.sources, message.pixels = {}, 0
         return message
+
+    def _decode_on_thread(self, parsed: Message | None, *unparsed: Any) -> None:
+        self._is_decoding = True
+        asyncio.get_running_loop().run_in_executor(
+            _decoders, lambda: self.core.reader.decode(parsed or self._parse(*unparsed))
+        ).add_done_callback(self._decoded)
 
     def _decoded(self, result: asyncio.Future[Message]) -> None:
         self._is_decoding = False
@@ -220,11 +223,12 @@ class LiveSession:
         self._message, self._newest, self._newest_arrived_s = None, message, self._arrived_s
         # A sample's own time tells how late it is, though not whose fault that is. So it is taken
         # to have lain unread for no longer than the server wasn't listening.
-        offset_s = self._arrived_s - self.core.clock.ms / 1e3
-        unread_s = min(offset_s - self._clock_offset_s, self._arrived_s - self._listened_s)
-        if unread_s <= 0.0:
-            self._clock_offset_s, unread_s = offset_s, 0.0
-        self._sent_s.append(self._arrived_s - unread_s)
+        arrived_s, own_s = self._arrived_s, self.core.clock.ms / 1e3
+        if (sent_s := own_s + self._clock_offset_s) < self._listened_s:
+            sent_s = self._listened_s
+        if sent_s >= arrived_s:
+            sent_s, self._clock_offset_s = arrived_s, arrived_s - own_s
+        self._sent_s.append(sent_s)
         if self._errors:
             self._send_errors()
         for tap in self.taps:

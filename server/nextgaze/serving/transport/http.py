@@ -1,4 +1,4 @@
-"""Samples over HTTP. This is plain ASGI, since FastAPI's routing would add half to a round trip."""
+"""Samples over HTTP, and uvicorn's HTTP connection with the limits that it lacks."""
 
 import asyncio
 from collections import deque
@@ -9,6 +9,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from nextgaze.core.errors import HTTP_STATUS, ProtocolError, quoted
 from nextgaze.core.messages import unpack
@@ -18,6 +19,7 @@ from nextgaze.serving.sessions import Split
 SAMPLES_PATH = "/v1/sessions/{id}/samples"
 
 _FIELDS = (b"sample", b"frame")
+_MAX_HEADER_BYTES, _MAX_HEADERS, _MAX_PIPELINED = 65536, 128, 64
 
 
 class Requests:
@@ -40,57 +42,43 @@ class Requests:
 
 
 class SamplesEndpoint:
+    """This is plain ASGI, since FastAPI's routing would add half to a round trip."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._max_bytes = service.settings.limits.message_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, headers = self._service, dict(scope["headers"])
-        size, max_bytes = (
-            int(headers.get(b"content-length", 0)),
-            service.settings.limits.message_bytes,
-        )
         # Whatever the headers show to be hopeless is refused before any of the body is kept.
-        _check_size(size, max_bytes)
+        _check_size(size := int(headers.get(b"content-length", 0)), self._max_bytes)
         session = service.find(scope["path_params"]["id"])
-        with Upload(service) as upload:
-            body = await upload.read(receive, size, max_bytes)
-            assert isinstance(session.channel, Requests)
+        assert isinstance(session.channel, Requests)
+        try:
+            body = await read_body(service, receive, size, self._max_bytes)
             session.channel.waiting.append(reply := asyncio.get_running_loop().create_future())
             session.receive(body, _choose_split(headers.get(b"content-type", b"")))
             status, json = await reply
+        finally:
+            service.buffered.pop(receive, None)
         fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(json))]
         await send({"type": "http.response.start", "status": status, "headers": fields})
         await send({"type": "http.response.body", "body": json})
 
 
-class Upload:
-    """A request's body, which counts against the limit on buffered bytes until the block ends."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._held_bytes = 0
-
-    def __enter__(self) -> "Upload":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._service.buffered_bytes -= self._held_bytes
-
-    async def read(self, receive: Receive, size: int, max_bytes: int) -> bytes:
-        """`size` is what the headers announce, or 0."""
-        service, chunks, received = self._service, [], 0
-        while True:
-            if max(size, received) > LARGE_BYTES:  # twice, as the chunks are joined into a copy
-                service.check_room(2 * max(size, received) - self._held_bytes)
-                service.buffered_bytes += 2 * received - self._held_bytes
-                self._held_bytes = 2 * received
-            event = await receive()
-            if event["type"] != "http.request":
-                raise ClientDisconnect
-            chunks.append(event["body"])
-            _check_size(received := received + len(event["body"]), max_bytes)
-            if not event.get("more_body"):
-                return b"".join(chunks)
+async def read_body(service: Service, receive: Receive, size: int, max_bytes: int) -> bytes:
+    """`size` is what the headers announce, or 0. A large body is held under the key `receive`."""
+    chunks, received = [], 0
+    while True:
+        if max(size, received) > LARGE_BYTES:  # twice, as the chunks are joined into a copy
+            service.hold(receive, 2 * received, 2 * size)
+        event = await receive()
+        if event["type"] != "http.request":
+            raise ClientDisconnect
+        chunks.append(event["body"])
+        _check_size(received := received + len(event["body"]), max_bytes)
+        if not event.get("more_body"):
+            return b"".join(chunks)
 
 
 def _check_size(size: int, max_bytes: int) -> None:
@@ -110,7 +98,8 @@ def _choose_split(content_type: bytes) -> Split | None:
 def split_form(content_type: str, body: bytes) -> tuple[bytes, bytes]:
     """The fields `sample` and `frame`. The frame is empty if there is none.
 
-    They are read in memory, since Starlette's form parser would spool large frames to disk.
+    Starlette's form parser would spool large frames to disk, and python-multipart's `FormParser`
+    takes three times as long over them.
     """
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
@@ -165,3 +154,54 @@ class _Form:
 
     def end(self) -> None:
         self.is_whole = True
+
+
+class HttpConnection(HttpToolsProtocol):
+    """Drops a client that takes too long over a request or its response, or sends too much."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._service: Service = self.app_state["service"]
+        self._header_bytes: int | None = None
+        self._service.await_client(self.transport)
+        if len(self.connections) > self._service.settings.max_connections:
+            self._service.metrics.dropped["too_many"] += 1
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._service.awaited.pop(self.transport, None)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._service.await_client(self.transport)
+        super().data_received(data)
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > _MAX_HEADER_BYTES:
+                self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        if len(self.pipeline) > _MAX_PIPELINED:
+            raise OverflowError  # stops the parser, and uvicorn answers 400
+        self._header_bytes = 0
+        super().on_message_begin()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) > _MAX_HEADERS:
+            raise OverflowError
+        super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        if not self.cycle.more_body:  # a request that was refused early must still end in time
+            self._service.awaited.pop(self.transport, None)
+        if self.pipeline or self.flow.write_paused:
+            self._service.await_client(self.transport, "not_reading")
+        super().on_response_complete()
+
+    def handle_websocket_upgrade(self) -> None:
+        self._service.awaited.pop(self.transport, None)
+        super().handle_websocket_upgrade()
