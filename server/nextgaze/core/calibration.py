@@ -15,6 +15,8 @@ from nextgaze.core.scoring import NOISE_SAMPLES, SPAN_S, Floats, GazePath, Score
 WHOLE_VIEW_DEG = 70.0
 MAX_STILL_STEP_DEG = 0.18
 """How far the radius may move from one reply to the next while the eye is still."""
+SCORED_TOGETHER = 10
+"""So many sessions' batches take four times as long as one, and still delay no reply much."""
 
 _MIN_DEG = 0.05
 # At 33 ms, about the 95th percentile of hold-last's error on the validation people.

@@ -9,7 +9,7 @@ from math import ceil, inf
 from time import perf_counter, process_time
 from typing import Protocol
 
-from nextgaze.core.calibration import Calibration, score_batches
+from nextgaze.core.calibration import SCORED_TOGETHER, Calibration, score_batches
 from nextgaze.core.session import Session
 from nextgaze.inference.model import BATCH_SIZES, Model
 from nextgaze.serving.metrics import Metrics
@@ -22,7 +22,6 @@ _GATHER_S = 0.002  # then the batch runs, and the sockets are looked at again
 _FAILURES_TO_UNREADY = 3
 _UNREADY_S = 10.0  # then traffic is let back in, as nothing else can show a recovery
 _HEARTBEAT_S = 0.004
-_SCORED_TOGETHER = 10  # sessions, which takes a third of a heartbeat
 
 # A turn is late if the session waited so long for it, or less but its samples piled up meanwhile.
 _LATE_S, _LATE_WITH_SKIPS_S = 0.05, 0.008
@@ -153,8 +152,8 @@ class Scheduler:
         self.listened_s, self._beat_s = min(self._beat_s, now_s) + 3 * _HEARTBEAT_S, now_s
         self._timer = self._loop.call_later(_HEARTBEAT_S, self._beat)
         is_tick = now_s >= self._tick_s
-        if is_tick or len(self.unscored) >= _SCORED_TOGETHER:
-            oldest = [*islice(self.unscored, _SCORED_TOGETHER)]
+        if is_tick or len(self.unscored) >= SCORED_TOGETHER:
+            oldest = [*islice(self.unscored, SCORED_TOGETHER)]
             for calibration in oldest:
                 del self.unscored[calibration]
             score_batches(oldest)
