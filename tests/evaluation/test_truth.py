@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextgaze.core.geometry import angle_deg, direction
+from nextgaze.core.geometry import direction
 from nextgaze.core.scoring import error_deg
 from nextgaze.evaluation.truth import MOVEMENTS, Track
 
@@ -17,7 +17,8 @@ def level(t, theta):
 
 @given(angles, angles)
 def test_errors_are_the_great_circle_angles_that_the_server_measures(a, b):
-    expected = angle_deg(direction(*a), direction(*b))
+    chord = np.linalg.norm(np.subtract(direction(*a), direction(*b)))
+    expected = np.degrees(2 * np.arcsin(chord / 2))
     assert error_deg(np.array(a), np.array(b)) == pytest.approx(expected, abs=1e-6)
 
 

@@ -2,24 +2,25 @@
 
 from math import asin, atan2, hypot, radians, sin, tan
 
-from nextgaze.core.geometry import AXES, IDENTITY, Axes, Vector, inverse, read_rotation, rotate
-from nextgaze.core.protocol import Config, Fovea, View
+from nextgaze.core.geometry import AXES, IDENTITY, Vector, inverse, read_rotation, rotate
+from nextgaze.core.protocol import Config, Fovea
 
 # A direction at 90° or more from a view's axis has no place on its plane.
 _EDGE = radians(89)
 
 
-class _Frustum:
-    def __init__(self, view: View, axes: Axes) -> None:
-        self.position = axes.vector(*view.position)
-        self.to_view = inverse(read_rotation(view.rotation, axes) or IDENTITY)
-        self.across = _span(view.left, view.right)
-        self.upward = _span(view.down, view.up)
-
-
 class Foveae:
     def __init__(self, config: Config) -> None:
-        self._frusta = [_Frustum(view, AXES[config.axes]) for view in config.views or ()]
+        axes = AXES[config.axes]
+        self._frusta = [
+            (
+                axes.vector(*view.position),
+                inverse(read_rotation(view.rotation, axes) or IDENTITY),
+                _span(view.left, view.right),
+                _span(view.down, view.up),
+            )
+            for view in config.views or ()
+        ]
         self._focus_m = config.focus_m
         self._fovea_deg = config.fovea_deg
 
@@ -27,13 +28,12 @@ class Foveae:
         focus = self._focus_m
         cone = sin(radians(min(radius_deg + self._fovea_deg, 90)))
         foveae: list[Fovea] = []
-        for frustum in self._frusta:
-            px, py, pz = frustum.position
+        for (px, py, pz), to_view, across, upward in self._frusta:
             ray = gaze[0] * focus - px, gaze[1] * focus - py, gaze[2] * focus - pz
-            x, y, z = rotate(frustum.to_view, ray)
+            x, y, z = rotate(to_view, ray)
             reach = cone * hypot(x, y, z)
-            centre_x, radius_x = _extent(x, z, reach, *frustum.across)
-            centre_y, radius_y = _extent(y, z, reach, *frustum.upward)
+            centre_x, radius_x = _extent(x, z, reach, *across)
+            centre_y, radius_y = _extent(y, z, reach, *upward)
             foveae.append(
                 {"x": centre_x, "y": centre_y, "radius_x": radius_x, "radius_y": radius_y}
             )

@@ -6,7 +6,7 @@ Constants on it are floats, since the interpreter has a slow path for an int bes
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import asin, atan2, copysign, cos, dist, hypot, inf, pi, sin, tan
+from math import atan2, copysign, cos, hypot, inf, pi, sin, tan
 from typing import Any
 
 Angles = tuple[float, float]
@@ -54,11 +54,6 @@ def direction(theta: float, phi: float) -> Vector:
         z = copysign(1.0, min(cos(theta * RADIANS), cos(phi * RADIANS)))
     length = hypot(x, y, z)
     return x / length, y / length, z / length
-
-
-def angle_deg(a: Vector, b: Vector) -> float:
-    """The great-circle angle between two unit vectors."""
-    return 2.0 * DEGREES * asin(min(0.5 * dist(a, b), 1.0))
 
 
 def rotate(q: Quaternion, v: Vector) -> Vector:

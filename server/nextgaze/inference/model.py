@@ -86,13 +86,9 @@ class Model:
                 history.prepared = start, self._look_ahead[0].run([start])[0][0]
 
     def _predict(self, histories: Sequence[History]) -> list[bytes]:
-        if runs := [(history, run) for history in histories for run in history.frame_runs]:
-            for (history, run), features in zip(runs, self._read_frames(runs), strict=True):
-                history.rows[run[0]] = history.rows[run[0]][:_SAMPLE_BYTES] + features
-                history.frame_runs.clear()
         rows, states, queries = [], [], []
         for history in histories:
-            if len(history.rows) > 1:
+            if history.frame_runs or len(history.rows) > 1:
                 self._catch_up(histories)
             rows += history.rows
             states.append(history.state)
@@ -103,7 +99,11 @@ class Model:
         return outputs
 
     def _catch_up(self, histories: Sequence[History]) -> None:
-        """Takes every state through all its samples but the newest, all sessions in step."""
+        """Reads all new frames, and takes the states, in step, up to their newest samples."""
+        if runs := [(history, run) for history in histories for run in history.frame_runs]:
+            for (history, run), features in zip(runs, self._read_frames(runs), strict=True):
+                history.rows[run[0]] = history.rows[run[0]][:_SAMPLE_BYTES] + features
+                history.frame_runs.clear()
         while histories := [each for each in histories if len(each.rows) > 1]:
             states, queries = [each.state for each in histories], [each.query for each in histories]
             steps = [*zip(*[each.rows[:-1] for each in histories], strict=False)]
