@@ -60,6 +60,8 @@ def test_errors_in_a_backlog_keep_their_place(server):
     assert [reply["seq"] for reply in replies][-3:] == [4, 5, 6]
     assert [reply["seq"] for reply in replies if "error" in reply] == [2, 5, 6]
     assert sum(reply["skipped"] + 1 for reply in replies if "theta" in reply) == 4
+    text = httpx.get(f"{server.url}/metrics").text
+    assert metric(text, 'nextgaze_latency_seconds_sum{stage="read"}') > 0
 
 
 def test_a_flood_is_slowed_and_never_refused(server):

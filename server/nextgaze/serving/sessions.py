@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import inf
 from time import perf_counter
 from typing import Any, Literal, Protocol
@@ -59,7 +60,7 @@ _decoders = ThreadPoolExecutor(2, "decode", _yield_to_event_loop)
 
 
 class LiveSession:
-    """The transport calls `receive`. The scheduler calls `poll`, runs the model, and `deliver`s.
+    """The transport calls `receive`. The scheduler calls `read`, `poll`, the model and `deliver`.
 
     Every message's samples enter the history. Over HTTP each is answered, and on a WebSocket only
     the newest of those that have piled up.
@@ -104,26 +105,43 @@ class LiveSession:
             self._inbox.append((data, split, now_s))
             self._scheduler.wake(self, now_s)
 
+    def read(self, now_s: float) -> Message | None:
+        """The message to add next, parsed and decoded, unless there is none to be had now."""
+        # A sender that outruns the server always has more waiting, and must be answered too.
+        if self._message or not self._inbox or now_s >= self._answer_by_s:
+            return self._message
+        if self._is_decoding or self.channel.is_blocked:
+            return None
+        data, split, self._arrived_s = self._inbox.popleft()
+        # Motion takes two frames, so only the newest two of a backlog are read.
+        later, started_s = len(self._inbox) if self._newest_wins else 0, perf_counter()
+        try:
+            message = None if len(data) > _MAX_INLINE_BYTES else self._parse(data, split, later)
+            if message and message.pixels <= self._max_pixels:
+                self._message = self.core.reader.decode(message) if message.pixels else message
+                self._read_s = perf_counter() - started_s
+            else:
+                self._read_on_thread(started_s, message, data, split, later)
+        except ProtocolError as refusal:
+            self._refuse(refusal)
+        return self._message
+
     def poll(self, now_s: float) -> bool:
         """Adds what has come to the history, and returns whether the model should run on that."""
-        if self._is_decoding or self.channel.is_blocked:
+        if self.channel.is_blocked:
             return False
         core, inbox, allowed = self.core, self._inbox, _SAMPLES_PER_TURN
-        had_mail = bool(inbox)
-        # A sender that outruns the server always has more waiting, and must be answered too.
-        while allowed > 0 and (self._message or (inbox and now_s < self._answer_by_s)):
+        had_mail = bool(self._message or inbox)
+        while allowed > 0 and (message := self._message or (inbox and self.read(now_s))):
+            before = message.added
             try:
-                if not (message := self._message or self._read()):
-                    return False
-                before = message.added
                 if core.accept(message, self._arrived_s, allowed):
                     self._note_accepted(message, now_s)
-                else:
-                    self._message = message
-                allowed -= message.added - before
             except ProtocolError as refusal:
                 self._refuse(refusal)
-                allowed -= 1
+            allowed -= message.added - before or 1
+        if self._is_decoding:
+            return False
         expects_more = bool(self._message or inbox) or (self.channel.resume_reading() and had_mail)
         self._has_backlog = expects_more
         if self._newest and not (self._message or (expects_more and now_s < self._answer_by_s)):
@@ -183,18 +201,6 @@ class LiveSession:
         self._inbox.clear()
         self._message = None
 
-    def _read(self) -> Message | None:
-        """The next message of the inbox, or None if it is being read on another thread."""
-        data, split, self._arrived_s = self._inbox.popleft()
-        # Motion takes two frames, so only the newest two of a backlog are read.
-        later = len(self._inbox) if self._newest_wins else 0
-        self._read_s = -perf_counter()
-        message = None if len(data) > _MAX_INLINE_BYTES else self._parse(data, split, later)
-        if message and message.pixels <= self._max_pixels:
-            return self.core.reader.decode(message) if message.pixels else message
-        self._decode_on_thread(message, data, split, later)
-        return None
-
     def _parse(self, data: bytes, split: Split | None, later: int) -> Message:
         reader = self.core.reader
         message = reader.parse(*split(data)) if split else reader.parse(data)
@@ -202,22 +208,21 @@ class LiveSession:
             message.sources, message.pixels = {}, 0
         return message
 
-    def _decode_on_thread(self, parsed: Message | None, *unparsed: Any) -> None:
+    def _read_on_thread(self, started_s: float, parsed: Message | None, *unparsed: Any) -> None:
         self._is_decoding = True
         asyncio.get_running_loop().run_in_executor(
             _decoders, lambda: self.core.reader.decode(parsed or self._parse(*unparsed))
-        ).add_done_callback(self._decoded)
+        ).add_done_callback(partial(self._decoded, started_s))
 
-    def _decoded(self, result: asyncio.Future[Message]) -> None:
+    def _decoded(self, started_s: float, result: asyncio.Future[Message]) -> None:
         self._is_decoding = False
         self._scheduler.wake(self, perf_counter())
         try:
-            self._message = result.result()
+            self._message, self._read_s = result.result(), perf_counter() - started_s
         except ProtocolError as refusal:
             self._refuse(refusal)
 
     def _note_accepted(self, message: Message, now_s: float) -> None:
-        self._read_s += perf_counter()
         if not self._sent_s:
             self._answer_by_s = now_s + _PATIENCE_S if self._newest_wins else 0.0
         self._message, self._newest, self._newest_arrived_s = None, message, self._arrived_s
