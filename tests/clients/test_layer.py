@@ -168,22 +168,6 @@ def test_with_a_slow_server_the_game_gets_the_runtimes_gaze(headset, relay, reco
     assert "comes within a frame" in line
 
 
-def test_a_sample_has_the_head_of_its_own_time_or_none_if_it_was_held_up(headset, relay, recording):
-    def stall(frame):
-        (relay.flowing.clear if 30 <= frame < 80 else relay.flowing.set)()
-
-    headset.play(recording, layer={"url": relay.url}, at_frame=stall, paced=True)
-    heads = dict(zip(times_ns(recording).tolist(), recording.head * [-1, -1, 1, 1], strict=True))
-    batches = [samples for samples, _ in relay.messages]
-    posed = [sample for batch in batches for sample in batch if sample["head"]]
-    assert posed
-    for sample in posed:
-        assert sample["head"] == pytest.approx(heads[sample["t"]], abs=1e-6)
-    held_up = [sample for batch in batches for sample in batch[:-3]]
-    assert held_up
-    assert not any(sample["head"] for sample in held_up)
-
-
 def test_a_reply_that_misses_its_frame_serves_the_next_and_no_other(headset, relay, short):
     def hold(reply):
         if len(relay.replies) == WARM + 1:

@@ -66,9 +66,9 @@ private:
 
 class Client::Link {
 public:
-    Link(const std::string& url, const Config& config, std::function<void(Sample&)> before_send)
+    Link(const std::string& url, const Config& config)
         : session(config), url_(url), hello_(write_config(config)),
-          timeout_ms_(config.timeout_s * 1e3), before_send_(std::move(before_send)) {
+          timeout_ms_(config.timeout_s * 1e3) {
         static const std::regex form(
             R"((?:http|ws)(s?)://((?:\[([0-9a-fA-F:.]+)\]|([^\s:/]+))(?::(\d+))?))"
             R"((/\S*?)??(?:/v1/stream)?/?)");
@@ -204,8 +204,6 @@ private:
                 stream.async_read(received_, reading.start());
             }
             if (writing.is_idle() && session.take(message_)) {
-                if (before_send_)
-                    for (Sample& sample : message_.samples) before_send_(sample);
                 json_ = write_samples(message_.samples, message_.seq);
                 stream.async_write(Parts{asio::buffer(json_), asio::buffer(message_.frame)},
                                    writing.start());
@@ -233,7 +231,6 @@ private:
 
     const std::string url_, hello_;
     const double timeout_ms_;
-    const std::function<void(Sample&)> before_send_;
     std::string authority_, host_, port_, path_;
     bool secure_ = false;
     double retry_ms_ = 0, backoff_ms_ = 0;
@@ -246,9 +243,8 @@ private:
     std::thread thread_;
 };
 
-Client::Client(const std::string& url, const Config& config,
-               std::function<void(Sample&)> before_send)
-    : link_(std::make_unique<Link>(url, config, std::move(before_send))) {}
+Client::Client(const std::string& url, const Config& config)
+    : link_(std::make_unique<Link>(url, config)) {}
 
 Client::~Client() { close(); }
 

@@ -7,15 +7,13 @@ namespace {
 
 constexpr int patience_frames = 200;  // longer than a blink or a hiccup, which get no line in the log
 constexpr double rounding_ms = 0.01;
-// A runtime need keep only 50 ms of poses, and a sample is already some way into them when it is read.
-constexpr double max_queued_ns = 25e6;
 
 }  // namespace
 
 Predictor::Predictor(const Settings& settings, PFN_xrLocateSpace locate, OwnedSpace head,
                      OwnedSpace world)
     : settings_(settings), locate_(locate), head_(std::move(head)), world_(std::move(world)),
-      client_(settings.url, settings.config, [this](Sample& sample) { add_head(sample); }) {}
+      client_(settings.url, settings.config) {}
 
 void Predictor::begin_frame(XrTime display_time) {
     display_time_ = display_time;
@@ -45,20 +43,12 @@ std::optional<Correction> Predictor::correct(XrSpace gaze, const Quaternion& off
 
 void Predictor::submit(XrSpace gaze, const Quaternion& offset, XrTime display_time) {
     const double last_t = reading_.sample.t;
-    submitted_time_ = display_time;
-    reading_ = reader_.read(locate_, {gaze, head_.get()}, display_time, settings_.horizon_ms);
+    const Spaces spaces{gaze, head_.get(), world_.get()};
+    reading_ = reader_.read(locate_, spaces, display_time, settings_.horizon_ms);
     reading_.unpredicted = reading_.unpredicted * inverse(offset);
     if (auto* eye = std::get_if<Quaternion>(&reading_.sample.gaze)) *eye = *eye * inverse(offset);
     if (reading_.sample.t > last_t) gap_ms_ = (reading_.sample.t - last_t) / 1e6;
     client_.submit(reading_.sample);
-}
-
-// Runs on the network thread, since the call may be a round trip to the runtime's own process.
-// Unlike the gaze, the head at a given time depends on nothing that the game does meanwhile.
-void Predictor::add_head(Sample& sample) const {
-    const XrTime newest_time = std::max<XrTime>(display_time_, submitted_time_);
-    if (static_cast<double>(newest_time) - *sample.target_t > max_queued_ns) return;
-    sample.head = locate_head(locate_, head_.get(), world_.get(), static_cast<XrTime>(sample.t));
 }
 
 // The last frame's reply still beats the runtime's gaze. A server slower than that is left out.

@@ -35,7 +35,6 @@ private:
     enum class State { starting, predicting, no_gaze, late, failed };
 
     void submit(XrSpace gaze, const Quaternion& offset, XrTime display_time);
-    void add_head(Sample& sample) const;
     void take(const Estimate& estimate);
     void report(const Estimate& estimate);
 
@@ -43,7 +42,7 @@ private:
     const PFN_xrLocateSpace locate_;
     const OwnedSpace head_, world_;
     std::atomic<bool> is_new_frame_ = false;
-    std::atomic<XrTime> display_time_ = 0, submitted_time_ = 0;
+    std::atomic<XrTime> display_time_ = 0;
 
     std::mutex mutex_;  // guards everything below
     GazeReader reader_;

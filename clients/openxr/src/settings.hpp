@@ -11,7 +11,7 @@ struct Settings {
     Config config;
     double horizon_ms = default_horizon_ms;
     /// A timer wakes a little late, and this leaves it the rest of a millisecond.
-    double wait_ms = 0.85;
+    double wait_ms = 0.8;
 };
 
 /// Reads the NEXTGAZE_* variables. Throws if they turn the layer off, or if one is mistaken.

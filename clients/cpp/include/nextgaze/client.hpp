@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -88,10 +87,7 @@ struct Estimate {
 /// Any thread may call it. Failures show in Estimate::error, since engines turn exceptions off.
 class Client {
 public:
-    /// The network thread calls `before_send` on each sample, to add what is slow to read. Only the
-    /// server sees what it adds. It must not call the client.
-    explicit Client(const std::string& url = "http://127.0.0.1:8000", const Config& config = {},
-                    std::function<void(Sample&)> before_send = {});
+    explicit Client(const std::string& url = "http://127.0.0.1:8000", const Config& config = {});
     ~Client();
     Client(const Client&) = delete;
     Client& operator=(const Client&) = delete;

@@ -28,18 +28,9 @@ struct Spaces {
     XrSpace gaze = XR_NULL_HANDLE;
     /// A VIEW reference space.
     XrSpace head = XR_NULL_HANDLE;
-    /// A reference space that stays put, such as LOCAL. Without it, samples have no head pose.
+    /// A reference space that stays put, such as LOCAL.
     XrSpace world = XR_NULL_HANDLE;
 };
-
-/// Nothing if the runtime doesn't know how the head was turned at `time`.
-inline std::optional<Quaternion> locate_head(PFN_xrLocateSpace locate_space, XrSpace head,
-                                             XrSpace world, XrTime time) {
-    XrSpaceLocation location{XR_TYPE_SPACE_LOCATION, nullptr, 0, {}};
-    if (XR_FAILED(locate_space(head, world, time, &location))) return {};
-    if (!(location.locationFlags & XR_SPACE_LOCATION_ORIENTATION_VALID_BIT)) return {};
-    return rotation(location.pose);
-}
 
 struct Reading {
     Sample sample;
@@ -56,14 +47,13 @@ public:
     /// Call it once a frame, after xrSyncActions.
     Reading read(PFN_xrLocateSpace locate_space, const Spaces& spaces, XrTime display_time,
                  double horizon_ms = default_horizon_ms) {
-        const auto locate = [&](XrTime time, void* next = nullptr) {
+        const auto locate = [&](XrSpace space, XrSpace base, XrTime time, void* next = nullptr) {
             XrSpaceLocation location{XR_TYPE_SPACE_LOCATION, next, 0, {}};
-            if (XR_FAILED(locate_space(spaces.gaze, spaces.head, time, &location)))
-                location.locationFlags = 0;
+            if (XR_FAILED(locate_space(space, base, time, &location))) location.locationFlags = 0;
             return location;
         };
         XrEyeGazeSampleTimeEXT measured{XR_TYPE_EYE_GAZE_SAMPLE_TIME_EXT, nullptr, 0};
-        XrSpaceLocation gaze = locate(display_time, &measured);
+        XrSpaceLocation gaze = locate(spaces.gaze, spaces.head, display_time, &measured);
         Reading reading;
         reading.unpredicted = rotation(gaze.pose);
         reading.is_dated = is_tracked(gaze) && measured.time > 0 && measured.time < display_time &&
@@ -74,13 +64,14 @@ public:
                                     : static_cast<XrDuration>(horizon_ms * 1e6);
         const XrTime time = display_time - age_;
         // Against the head of the display time, dated gaze would include the head's turn since.
-        if (reading.is_dated) gaze = locate(time);
+        if (reading.is_dated) gaze = locate(spaces.gaze, spaces.head, time);
+        const XrSpaceLocation head = locate(spaces.head, spaces.world, time);
 
         reading.sample.t = static_cast<double>(time);
         reading.sample.target_t = static_cast<double>(display_time);
         if (is_tracked(gaze)) reading.sample.gaze = rotation(gaze.pose);
-        if (spaces.world != XR_NULL_HANDLE)
-            reading.sample.head = locate_head(locate_space, spaces.head, spaces.world, time);
+        if (head.locationFlags & XR_SPACE_LOCATION_ORIENTATION_VALID_BIT)
+            reading.sample.head = rotation(head.pose);
         return reading;
     }
 
