@@ -81,15 +81,22 @@ class Graph:
 
     def run(self, *columns: Sequence[bytes]) -> list[list[bytes]]:
         """Takes a list of rows for each input, and returns one of float32 rows for each output."""
-        count, size = len(columns[0]), self._max_size
-        if count > size:
-            parts = [self.run(*(c[i : i + size] for c in columns)) for i in range(0, count, size)]
-            return [[*chain(*output)] for output in zip(*parts, strict=True)]
+        count = len(columns[0])
+        if count > self._max_size:
+            return self._run_in_parts(columns, self._max_size)
         for index, buffer in self._inputs:
             rows = b"".join(columns[index])
             buffer[: len(rows)] = rows
         self._run_for_count[count]()
-        return [[*map(memoryview.tobytes, views[:count])] for views in self._outputs]
+        outputs = []
+        for views in self._outputs:
+            outputs.append([*map(memoryview.tobytes, views[:count])])
+        return outputs
+
+    def _run_in_parts(self, columns: Sequence[Sequence[bytes]], size: int) -> list[list[bytes]]:
+        starts = range(0, len(columns[0]), size)
+        parts = [self.run(*(column[at : at + size] for column in columns)) for at in starts]
+        return [[*chain(*output)] for output in zip(*parts, strict=True)]
 
 
 def _bind(

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from math import ceil, inf
@@ -18,7 +18,7 @@ log = logging.getLogger("nextgaze")
 
 TICK_S = 0.25
 
-_STEP_S = 0.0015  # then a turn goes on with the sessions that it has, and the rest wait
+_STEP_S = 0.001  # for each of a turn's two steps; then the batch runs, and the rest wait
 _FAILURES_TO_UNREADY = 3
 _UNREADY_S = 10.0  # then traffic is let back in, as nothing else can show a recovery
 _HEARTBEAT_S = 0.004
@@ -40,14 +40,6 @@ class Client(Protocol):
     def read(self, now_s: float) -> object: ...
     def poll(self, now_s: float) -> bool: ...
     def deliver(self, started_s: float, finished_s: float) -> int: ...
-
-
-def _in_time(clients: list[Client]) -> Iterator[Client]:
-    deadline_s = perf_counter() + _STEP_S
-    for client in clients:
-        yield client
-        if perf_counter() > deadline_s:
-            return
 
 
 class Scheduler:
@@ -102,12 +94,16 @@ class Scheduler:
         waiting, now_s = self._waiting, perf_counter()
         try:
             clients = [*islice(waiting, self._max_batch)]
-            for client in _in_time(clients):
+            for client in clients:
                 client.read(now_s)
-            for client in _in_time(clients):
+                if perf_counter() > now_s + _STEP_S:
+                    break
+            for client in clients:
                 waited_s = now_s - waiting.pop(client)
                 if client.poll(now_s):
                     batch[client] = waited_s
+                if perf_counter() > now_s + 2 * _STEP_S:
+                    break
         finally:
             if not batch:
                 self._next()
