@@ -59,6 +59,24 @@ def test_a_padded_or_split_batch_equals_single_runs_on_the_cpu(name, count, devi
     assert outputs(model, count, together=True) == pytest.approx(alone, abs=2e-3)
 
 
+@pytest.mark.parametrize("name", ["fast", "convlstm"])
+def test_a_run_that_only_catches_up_leaves_the_next_answer_as_it_was(name):
+    model, replies = load_model(name, "cpu"), []
+    for catches_up in (False, True):
+        session = model.open(parse_config(RAW))
+        for sample, frame in zip(*headset(12), strict=True):
+            text = json.dumps(sample).encode()
+            message = session.reader.decode(session.reader.parse(text, frame.tobytes()))
+            session.accept(message, 0)
+        if catches_up:
+            model.run([session.history])
+        session.ask(message.samples[-1])
+        model.run([session.history])
+        replies.append(session.answer())
+    assert replies[0]["status"] == "ok"
+    assert replies[1] == replies[0]
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=on_gpu) for name in ("fast", "convlstm")]
 )

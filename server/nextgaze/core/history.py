@@ -80,7 +80,7 @@ class History:
         self._pose_ms = self._frame_ms = self._frame_gap_ms = 0.0
         self._turn_rate: Vector = (0.0, 0.0, 0.0)
         self._drift = 0.0, 0.0
-        self._has_turn = self._has_new_frame = False
+        self._has_turn = self._has_new_frame = self._owes_window = False
 
     def add_pose(self, pose: Quaternion | None, ms: float) -> None:
         """Poses may have a rate of their own, so None only means that there is no new one."""
@@ -130,18 +130,21 @@ class History:
     def ask(self, horizon_ms: float, log_odds: float, is_visible: bool) -> None:
         """Sets what the model is to predict from the newest sample."""
         self.query = _pack_query(horizon_ms, log_odds, is_visible)
-        if self._needs_frames and self.next_state is None and len(self.frames) == WINDOW:
+        if self._owes_window and len(self.frames) == WINDOW:
+            self._owes_window = False
             self._queue_frame(len(self.rows) - 1)
 
     def reset_state(self) -> None:
         """Forgets what the model knew, after it has failed."""
         self.state, self.next_state = bytes(len(self.state)), None
         self.rows, self.frame_runs, self.output = self.rows[-1:], [], ()
+        self._owes_window = self._needs_frames
 
     def _note_frame(self, ms: float) -> bool:
         """Returns whether the model will read a frame with this sample."""
         is_new, self._has_new_frame = self._has_new_frame, False
         if self._needs_frames:  # such a model reads whole windows, and only when it is asked
+            self._owes_window = True
             if self.frames and not is_new:
                 self.frames.append(self.frames[-1])
             return False
