@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import orjson
 
-from nextgaze.core.calibration import SCORED_TOGETHER, Calibration, score_batches
+from nextgaze.core.calibration import SCORED_TOGETHER, Scorer, score_batches
 from nextgaze.core.messages import unpack
 from nextgaze.core.protocol import parse_config
 from nextgaze.core.session import Session
@@ -29,7 +29,7 @@ class Handler:
         self._model = load_model("fast", "cpu")
         self._model.warm()
         self._session = lru_cache(1024)(self._open)
-        self._unscored: set[Calibration] = set()
+        self._unscored: set[Scorer] = set()
 
     def __call__(self, bodies: list[bytes]) -> list[bytes]:
         sessions = [self._session(bytes(body[-ID_BYTES:])) for body in bodies]
@@ -43,7 +43,7 @@ class Handler:
         for session in sessions:
             prediction = session.answer()
             if session.settle(prediction):
-                self._unscored.add(session.calibration)
+                self._unscored.add(session.scorer)
             replies.append(orjson.dumps(prediction))
         if len(self._unscored) >= SCORED_TOGETHER:  # as nextgaze's own scheduler does
             score_batches(self._unscored)

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from nextgaze.core.calibration import MAX_STILL_STEP_DEG, WHOLE_VIEW_DEG, Calibration, score_batches
+from nextgaze.core.calibration import (
+    MAX_STILL_STEP_DEG,
+    WHOLE_VIEW_DEG,
+    Calibration,
+    Scorer,
+    score_batches,
+)
 from nextgaze.core.history import History
 from nextgaze.core.protocol import parse_config
 from nextgaze.inference.bundle import find_bundle
@@ -15,15 +21,16 @@ class Wearer:
     def __init__(self, **config):
         self.calibration, self.history = Calibration(parse_config(config)), History(MANIFEST)
         self.ms, self.scores = 0.0, []
-        self.calibration.on_scores.append(self.scores.append)
+        self.scorer = Scorer(self.calibration)
+        self.scorer.on_scores.append(self.scores.append)
 
     def __call__(self, gaze, model_deg, horizon_ms=10.0):
         self.ms += 10
         self.history.add_gaze(gaze, 10, self.ms)
         self.history.rows.clear()
-        self.calibration.observe(gaze, self.ms)
+        self.scorer.add_sample(gaze, self.ms)
         radius_deg = self.calibration.radius_deg(self.history, model_deg, horizon_ms, self.ms)
-        self.has_batch = self.calibration.expect(*(gaze or (0, 0)), self.ms)
+        self.has_batch = self.scorer.add_reply(*(gaze or (0, 0)), self.ms)
         return radius_deg
 
 
@@ -87,13 +94,13 @@ def test_without_gaze_the_radius_grows_to_the_whole_view():
 
 
 def test_what_is_kept_for_scoring_is_bounded_whatever_is_answered():
-    calibration = Wearer().calibration
+    scorer = Scorer(calibration := Wearer().calibration)
     for index in range(20000):
-        calibration.observe((0.0, 0.0), index * 0.0025)
+        scorer.add_sample((0.0, 0.0), index * 0.0025)
         if index > 10000:
             calibration.radius_deg(History(MANIFEST), 1, 150, index * 0.0025)
-            calibration.expect(0, 0, index * 0.0025)
-        assert len(calibration._samples) + len(calibration._replies) < 160_000  # bytes
+            scorer.add_reply(0, 0, index * 0.0025)
+        assert len(scorer._samples) + len(scorer._replies) < 160_000  # bytes
 
 
 @pytest.mark.parametrize("chance", [0.05, 1])
@@ -103,7 +110,7 @@ def test_the_radius_is_the_same_whenever_a_waiting_batch_is_scored(chance):
         radius_deg = patient(gaze, 2.0)
         assert eager(gaze, 2.0) == radius_deg
         if eager.has_batch and rng.random() < chance:
-            score_batches([eager.calibration])
+            score_batches([eager.scorer])
     assert radius_deg != 2.0
 
 
@@ -118,7 +125,7 @@ def test_sessions_that_are_scored_together_get_what_they_would_alone():
                 sample = None if np.isnan(noise_deg) or rng.random() < 0.03 else tuple(gaze)
                 assert together[index](sample, 2.0, 4.0) == alone[index](sample, 2.0, 4.0)
         if at % 30 == 15:
-            score_batches(wearer.calibration for wearer in together)
+            score_batches(wearer.scorer for wearer in together)
     for index in (0, 1, 3):
         expected, found = (np.hstack(each[index].scores[:6]) for each in (alone, together))
         assert 0 < expected[3].mean() < 1  # some frames are in saccades

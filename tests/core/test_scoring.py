@@ -29,13 +29,13 @@ def test_noise_is_no_saccade_and_a_saccade_shows_through_it():
 def test_a_live_session_scores_as_evaluate_does(tracker):
     model, recording = load_model("fast", "cpu"), simulate(5, 1, tracker)
     session, batches = model.open(Config(horizon_ms=40)), []
-    session.calibration.on_scores.append(batches.append)
+    session.scorer.on_scores.append(batches.append)
     for fields, _ in recording.samples():
         session.add(sample := Sample(**fields), None, 0.0)
         session.ask(sample)
         model.run([session.history])
         session.settle(session.answer())
-    session.calibration.score()  # as closing a session does
+    session.scorer.score()  # as closing a session does
     live = Scores(*map(np.concatenate, zip(*batches, strict=True)))
     replies = predict(model, recording, 40)
     track = Track(recording.t, recording.gaze)

@@ -112,7 +112,7 @@ def test_a_poll_has_what_was_served_and_scored_since_the_one_before(service):
     service.metrics.fold()
 
     served = predict(service, session, range(30, 40))
-    session.core.calibration.score()
+    session.core.scorer.score()
 
     [polled] = watch.poll("", 0, since_s)["sessions"]
     for row, reply, sent in zip(range(30, 40), polled["replies"], served, strict=True):
@@ -128,14 +128,14 @@ def test_a_poll_has_what_was_served_and_scored_since_the_one_before(service):
 def test_everything_is_forgotten_soon_after_the_last_poll(service, monkeypatch):
     watch = Watch(service)
     [session] = open_sessions(service, 1)
-    observers = [*session.core.calibration.on_scores]
+    observers = [*session.core.scorer.on_scores]
     watch.poll("", 0, 0)
     predict(service, session, range(20))
 
     tick_after(service, monkeypatch, 3)
 
     assert session.taps == []
-    assert session.core.calibration.on_scores == observers
+    assert session.core.scorer.on_scores == observers
     assert watch.poll("", 0, 0)["sessions"][0]["replies"] == []
 
 

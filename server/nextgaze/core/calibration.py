@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate, pairwise
-from math import exp, expm1, inf, nan
+from math import copysign, exp, expm1, inf, nan
 from struct import Struct
 
 import numpy as np
@@ -15,8 +15,6 @@ from nextgaze.core.scoring import NOISE_SAMPLES, SPAN_S, Floats, GazePath, Score
 WHOLE_VIEW_DEG = 70.0
 MAX_STILL_STEP_DEG = 0.18
 """How far the radius may move from one reply to the next while the eye is still."""
-SCORED_TOGETHER = 10
-"""So many sessions' batches take four times as long as one, and still delay no reply much."""
 
 _MIN_DEG = 0.05
 # At 33 ms, about the 95th percentile of hold-last's error on the validation people.
@@ -25,16 +23,6 @@ _UNSURE_DEG, _UNSURE_DEG_PER_MS = 3.0, 0.11
 # towards the whole view, holds over nine in ten of the validation people's returns.
 _LOST_DEG, _LOST_MS = 26.0, 300.0
 _HUNG_DEG_PER_MS, _MAX_HUNG_DEG = 0.055, 9.5
-
-# Predictions are scored in batches, whose cost hardly depends on their size. A new session has the
-# most to learn, so its batches start shorter.
-_FIRST_BATCH_MS, _BATCH_GROWTH, _MAX_BATCH_MS, _MAX_BATCH_SAMPLES = 603.7, 0.08, 1507.3, 2048
-# A batch counts from this long after it ends. Until then a server may score it when it has time, so
-# that sessions that began together don't stall it together, and the replies are the same.
-_GRACE_MS = 397.3
-_NO_GAZE = nan, nan
-_SAMPLE = Struct("3d")  # ms, θ and φ
-_REPLY = Struct("6d")  # its sample's ms, the horizon, θ, φ, the radius and the gain
 
 # These were chosen on validation people and on trackers that weren't trained on.
 _PRIOR_MISSES, _MAX_MISSES = 8.0, 50.0
@@ -48,6 +36,20 @@ _GARBAGE_DEG = 8.0  # no eye keeps moving this far
 _GAINS = np.array([1.0, 0.7, 0.45, 0.2, 0.001])
 _MAX_RATIO = 0.95  # to hold-last's error; while the whole steps do better, they are left alone
 _MEMORY_S, _MIN_RECORD_S = 20.0, 3.0
+
+SCORED_TOGETHER = 10
+"""So many sessions' batches take four times as long as one, and still delay no reply much."""
+
+# A batch's cost hardly depends on its size. A new session has the most to learn, so its batches
+# start shorter.
+_FIRST_BATCH_MS, _BATCH_GROWTH, _MAX_BATCH_MS, _MAX_BATCH_SAMPLES = 603.7, 0.08, 1507.3, 2048
+# A batch counts from this long after it ends. Until then a server may score it when it has time, so
+# that sessions that began together don't stall it together, and the replies are the same.
+_GRACE_MS = 397.3
+_NO_GAZE = nan, nan
+_pack_sample = Struct("3d").pack  # ms, θ and φ
+_pack_reply = Struct("6d").pack  # its sample's ms, the horizon, θ, φ, the radius and the gain
+_MAX_SAMPLE_BYTES = 3 * 8 * _MAX_BATCH_SAMPLES
 
 
 def unsure_radius_deg(horizon_ms: float) -> float:
@@ -81,17 +83,14 @@ class Calibration:
     def __init__(self, config: Config, falls_back: bool = False) -> None:
         self.gain = 1.0
         """The share of the model's step to take. It stays 1 unless `falls_back`."""
+        self.uncapped_deg = self.horizon_ms = 0.0
+        """The last reply's radius, before `max_deg` was applied, and its horizon."""
+        self.max_deg = config.max_radius_deg or inf
         self._fallback = Fallback() if falls_back else None
-        self.on_scores: list[Callable[[Scores], object]] = []
         self._coverage = config.target_coverage
         self._counts_all = config.visible_coverage is None
-        self._max_deg = config.max_radius_deg or inf
         self._log_scale = self._growth = self._evidence = self._usual_deg = 0.0
-        self._radius_deg = self._horizon_ms = 0.0
         self._replied_ms = -inf
-        self._samples, self._replies = bytearray(), bytearray()
-        self._counts_from_ms = _FIRST_BATCH_MS
-        self._batch_end_ms = _FIRST_BATCH_MS - _GRACE_MS  # infinity, once it has been scored
 
     def radius_deg(self, history: History, model_deg: float, horizon_ms: float, ms: float) -> float:
         """The radius for a reply at `ms`, given the model's own."""
@@ -109,63 +108,25 @@ class Calibration:
                 radius_deg = max(radius_deg, self._coverage * hung_deg)
         if not _MIN_DEG < radius_deg < WHOLE_VIEW_DEG:
             radius_deg = min(max(radius_deg, _MIN_DEG), WHOLE_VIEW_DEG)
-        self._radius_deg, self._horizon_ms = radius_deg, horizon_ms
-        return radius_deg if radius_deg < self._max_deg else self._max_deg
+        self.uncapped_deg, self.horizon_ms, self._replied_ms = radius_deg, horizon_ms, ms
+        return radius_deg if radius_deg < self.max_deg else self.max_deg
 
-    def observe(self, gaze: Angles | None, ms: float) -> None:
-        """Notes a sample, which earlier predictions will be scored against."""
-        if len(self._samples) > _SAMPLE.size * _MAX_BATCH_SAMPLES:
-            self.score()
-        theta, phi = gaze or _NO_GAZE
-        self._samples += _SAMPLE.pack(ms, theta, phi)
-
-    def expect(self, theta: float, phi: float, ms: float) -> bool:
-        """Notes the prediction that went with the last radius. Returns whether a batch waits."""
-        if ms != self._replied_ms:  # a repeated sample counts once
-            self._replied_ms = ms
-            self._replies += _REPLY.pack(
-                ms, self._horizon_ms, theta, phi, self._radius_deg, self.gain
-            )
-        if ms > self._counts_from_ms:
-            score_batches([self])
-            self._growth = expm1(self._log_scale)
-            self.gain = self._fallback.gain if self._fallback else 1.0
-            self._counts_from_ms = ms + min(_FIRST_BATCH_MS + _BATCH_GROWTH * ms, _MAX_BATCH_MS)
-            self._batch_end_ms = self._counts_from_ms - _GRACE_MS
-        return ms > self._batch_end_ms
-
-    def score(self) -> None:
-        """Scores all the predictions whose time has come."""
-        if self._samples:
-            _score({self: inf})
-
-    def _steadied(self, radius_deg: float, horizon_ms: float) -> float:
-        limit = MAX_STILL_STEP_DEG + _UNSURE_DEG_PER_MS * abs(horizon_ms - self._horizon_ms)
-        step = radius_deg - self._radius_deg
-        return (
-            radius_deg if abs(step) < limit else self._radius_deg + (limit if step > 0 else -limit)
-        )
-
-    def _take_due(self, until_ms: float) -> tuple[Floats, Floats]:
-        """Returns the samples, and the replies that can be scored. It keeps what the rest need."""
-        samples = np.frombuffer(self._samples).reshape(-1, 3)
-        replies = np.frombuffer(self._replies).reshape(-1, 6)
-        ms = samples[:, 0]
-        is_due = replies[:, 0] + replies[:, 1] < min(ms[-1], until_ms) - 500 * SPAN_S
-        # Those that have waited for half the most samples are given up, to bound the memory.
-        waiting = replies[~is_due & (replies[:, 0] >= ms[1 - _MAX_BATCH_SAMPLES // 2 :][0])]
-        first = ms.searchsorted(waiting[0, 0] if len(waiting) else inf) - NOISE_SAMPLES
-        self._samples, self._replies = bytearray(samples[max(first, 0) :]), bytearray(waiting)
-        return samples, replies[is_due]
-
-    def _learn(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
+    def learn(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
+        """Takes m scores from so many seconds, with the model's (m, 2) steps and the eye's own."""
         if 2 * np.count_nonzero(scores.hold_last_deg > _GARBAGE_DEG) <= len(steps):
             self._learn_scale(scores, seconds)
             if self._fallback:
                 self._fallback.learn(steps, true_steps, seconds)
-        capped = scores._replace(radius_deg=np.minimum(scores.radius_deg, self._max_deg))
-        for notify in self.on_scores:
-            notify(capped)
+
+    def apply(self) -> None:
+        """Makes what has been learnt count, from the next reply on."""
+        self._growth = expm1(self._log_scale)
+        self.gain = self._fallback.gain if self._fallback else 1.0
+
+    def _steadied(self, radius_deg: float, horizon_ms: float) -> float:
+        limit = MAX_STILL_STEP_DEG + _UNSURE_DEG_PER_MS * abs(horizon_ms - self.horizon_ms)
+        step = radius_deg - self.uncapped_deg
+        return radius_deg if abs(step) < limit else self.uncapped_deg + copysign(limit, step)
 
     def _learn_scale(self, scores: Scores, seconds: float) -> None:
         """Moves the scale by the misses beyond those allowed, by less as evidence builds up."""
@@ -185,18 +146,76 @@ class Calibration:
         self._log_scale = min(max(log_scale, _MIN_LOG_SCALE), _MAX_LOG_SCALE)
 
 
-def score_batches(calibrations: Iterable[Calibration]) -> None:
-    """Scores the batches that wait now, which `expect` would otherwise do a little later."""
-    ends_ms = {c: c._batch_end_ms for c in calibrations if c._replied_ms > c._batch_end_ms}
-    for calibration in ends_ms:
-        calibration._batch_end_ms = inf
+class Scorer:
+    """Keeps one session's samples and replies until the replies can be scored."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self.on_scores: list[Callable[[Scores], object]] = []
+        self.replied_ms = -inf
+        self.batch_end_ms = _FIRST_BATCH_MS - _GRACE_MS
+        """It is infinite once the batch has been scored."""
+        self._counts_from_ms = _FIRST_BATCH_MS
+        self._calibration = calibration
+        self._samples, self._replies = bytearray(), bytearray()
+
+    def add_sample(self, gaze: Angles | None, ms: float) -> None:
+        if len(self._samples) > _MAX_SAMPLE_BYTES:
+            self.score()
+        theta, phi = gaze or _NO_GAZE
+        self._samples += _pack_sample(ms, theta, phi)
+
+    def add_reply(self, theta: float, phi: float, ms: float) -> bool:
+        """Notes the prediction that went with the last radius. Returns whether a batch waits."""
+        calibration = self._calibration
+        if ms != self.replied_ms:  # a repeated sample counts once
+            self.replied_ms = ms
+            self._replies += _pack_reply(
+                ms, calibration.horizon_ms, theta, phi, calibration.uncapped_deg, calibration.gain
+            )
+        if ms > self._counts_from_ms:
+            score_batches([self])
+            calibration.apply()
+            self._counts_from_ms = ms + min(_FIRST_BATCH_MS + _BATCH_GROWTH * ms, _MAX_BATCH_MS)
+            self.batch_end_ms = self._counts_from_ms - _GRACE_MS
+        return ms > self.batch_end_ms
+
+    def score(self) -> None:
+        """Scores all the replies whose time has come."""
+        if self._samples:
+            _score({self: inf})
+
+    def take_due(self, until_ms: float) -> tuple[Floats, Floats]:
+        """Returns the samples, and the replies that can be scored. It keeps what the rest need."""
+        samples = np.frombuffer(self._samples).reshape(-1, 3)
+        replies = np.frombuffer(self._replies).reshape(-1, 6)
+        ms = samples[:, 0]
+        is_due = replies[:, 0] + replies[:, 1] < min(ms[-1], until_ms) - 500 * SPAN_S
+        # Those that have waited for half the most samples are given up, to bound the memory.
+        waiting = replies[~is_due & (replies[:, 0] >= ms[1 - _MAX_BATCH_SAMPLES // 2 :][0])]
+        first = ms.searchsorted(waiting[0, 0] if len(waiting) else inf) - NOISE_SAMPLES
+        self._samples, self._replies = bytearray(samples[max(first, 0) :]), bytearray(waiting)
+        return samples, replies[is_due]
+
+    def report(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
+        """Passes on a batch's results. The arguments are those of `Calibration.learn`."""
+        self._calibration.learn(scores, steps, true_steps, seconds)
+        sent = scores._replace(radius_deg=np.minimum(scores.radius_deg, self._calibration.max_deg))
+        for notify in self.on_scores:
+            notify(sent)
+
+
+def score_batches(scorers: Iterable[Scorer]) -> None:
+    """Scores the batches that wait now, which `add_reply` would otherwise do a little later."""
+    ends_ms = {each: each.batch_end_ms for each in scorers if each.replied_ms > each.batch_end_ms}
+    for scorer in ends_ms:
+        scorer.batch_end_ms = inf
     if ends_ms:
         _score(ends_ms)
 
 
-def _score(until_ms: Mapping[Calibration, float]) -> None:
+def _score(until_ms: Mapping[Scorer, float]) -> None:
     """Scores many sessions along one path, since NumPy's cost is in its calls and not its rows."""
-    paths, dues = zip(*(each._take_due(ms) for each, ms in until_ms.items()), strict=True)
+    paths, dues = zip(*(each.take_due(ms) for each, ms in until_ms.items()), strict=True)
     samples, replies = np.concatenate(paths), np.concatenate(dues)
     # Each session's times move to a second after those of the one before.
     ends_ms = np.cumsum([path[-1, 0] - path[0, 0] + 1e3 for path in paths])
@@ -209,8 +228,8 @@ def _score(until_ms: Mapping[Calibration, float]) -> None:
     known, held = np.flatnonzero(is_known), path.gaze[rows]
     steps, true_steps = ((replies[:, 2:4] - held) / replies[:, 5:])[known], (truth - held)[known]
     bounds = pairwise(known.searchsorted([0, *accumulate(counts)]).tolist())
-    for calibration, due, (first, end) in zip(until_ms, dues, bounds, strict=True):
+    for scorer, due, (first, end) in zip(until_ms, dues, bounds, strict=True):
         if end > first:
             own, seconds = slice(first, end), float(due[-1, 0] - due[0, 0]) / 1e3
             own_scores = Scores._make(column[own] for column in scores)
-            calibration._learn(own_scores, steps[own], true_steps[own], seconds)
+            scorer.report(own_scores, steps[own], true_steps[own], seconds)

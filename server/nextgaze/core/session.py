@@ -7,7 +7,7 @@ happen on another thread, and the session must be left alone meanwhile.
 from collections.abc import Callable
 from math import log
 
-from nextgaze.core.calibration import Calibration, unsure_radius_deg
+from nextgaze.core.calibration import Calibration, Scorer, unsure_radius_deg
 from nextgaze.core.clock import LATE, RESTART, Clock
 from nextgaze.core.errors import ProtocolError
 from nextgaze.core.foveae import Foveae
@@ -41,6 +41,7 @@ class Session:
         self.clock = Clock(config.time_unit)
         self.history = new_history(manifest, None)
         self.calibration = Calibration(config, manifest.falls_back)
+        self.scorer = Scorer(self.calibration)
         self._new_history = new_history
         self._manifest = manifest
         self._foveae = Foveae(config) if config.views else None
@@ -90,7 +91,7 @@ class Session:
         if is_new:
             gaze = read_gaze(sample.gaze, pose, self._axes, self._in_world)
             history.add_gaze(gaze, gap_ms, clock.ms)
-            self.calibration.observe(gaze, clock.ms)
+            self.scorer.add_sample(gaze, clock.ms)
 
     def ask(self, sample: Sample) -> None:
         """Gets the history ready for the model, given the last sample of the newest message."""
@@ -152,5 +153,5 @@ class Session:
         return prediction
 
     def settle(self, prediction: Prediction) -> bool:
-        """Notes the prediction for scoring. Returns whether the calibration has a batch waiting."""
-        return self.calibration.expect(prediction["theta"], prediction["phi"], self.clock.ms)
+        """Notes the prediction for scoring. Returns whether the scorer has a batch waiting."""
+        return self.scorer.add_reply(prediction["theta"], prediction["phi"], self.clock.ms)

@@ -9,7 +9,7 @@ from math import ceil, inf
 from time import perf_counter, process_time
 from typing import Protocol
 
-from nextgaze.core.calibration import SCORED_TOGETHER, Calibration, score_batches
+from nextgaze.core.calibration import SCORED_TOGETHER, Scorer, score_batches
 from nextgaze.core.session import Session
 from nextgaze.inference.model import BATCH_SIZES, Model
 from nextgaze.serving.metrics import Metrics
@@ -50,7 +50,7 @@ class Scheduler:
         self.on_tick: list[Callable[[], object]] = []
         self.listened_s = inf
         """A message that is read now can have lain unread since this time at most."""
-        self.unscored: dict[Calibration, None] = {}
+        self.unscored: dict[Scorer, None] = {}
         """Those with a batch waiting, oldest first. They are scored a few at a time."""
         self._model = model
         self._batch_sizes = metrics.batch_sizes
@@ -161,8 +161,8 @@ class Scheduler:
         is_tick = now_s >= self._tick_s
         if is_tick or len(self.unscored) >= SCORED_TOGETHER:
             oldest = [*islice(self.unscored, SCORED_TOGETHER)]
-            for calibration in oldest:
-                del self.unscored[calibration]
+            for scorer in oldest:
+                del self.unscored[scorer]
             score_batches(oldest)
         if is_tick:
             self._tick_s = now_s + TICK_S

@@ -130,7 +130,7 @@ class Service:
 
     def close(self, session: LiveSession) -> None:
         if self.sessions[session.transport].pop(session.id, None):
-            session.core.calibration.score()
+            session.core.scorer.score()
             taps, session.taps = session.taps, []
             for tap in taps:
                 tap.closed()

@@ -95,7 +95,7 @@ class LiveSession:
         self._is_decoding = self._is_asked = self._has_backlog = False
         self._arrived_s = self._newest_arrived_s = self._read_s = self._listened_s = 0.0
         self._answer_by_s = self._clock_offset_s = inf
-        core.calibration.on_scores.append(metrics.add_scores)
+        core.scorer.on_scores.append(metrics.add_scores)
 
     def receive(self, data: bytes, split: Split | None) -> None:
         if self.close_code is None:
@@ -175,7 +175,7 @@ class LiveSession:
             self.channel.send(orjson.dumps(prediction))
             # Nothing from here on delays this reply.
             if self.core.settle(prediction):
-                self._scheduler.unscored[self.core.calibration] = None
+                self._scheduler.unscored[self.core.scorer] = None
             metrics.stages_ms += (self._read_s * 1e3, queue_ms, inference_ms, server_ms)
             metrics.predictions[prediction["status"]] += 1
             metrics.skipped += skipped

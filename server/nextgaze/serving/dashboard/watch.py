@@ -31,7 +31,7 @@ class _Trace:
         self._replies: deque[Reply] = deque(maxlen=_MAX_KEPT)
         self._scores: deque[tuple[Any, ...]] = deque(maxlen=4 * _MAX_KEPT)
         self._session = session
-        session.core.calibration.on_scores.append(self._scored)
+        session.core.scorer.on_scores.append(self._scored)
         session.taps.append(self)
 
     def accepted(self, message: Message, arrived_s: float) -> None:
@@ -50,7 +50,7 @@ class _Trace:
         self.polled_s -= _FORGET_S
 
     def detach(self) -> None:
-        self._session.core.calibration.on_scores.remove(self._scored)
+        self._session.core.scorer.on_scores.remove(self._scored)
         self._session.taps = [tap for tap in self._session.taps if tap is not self]
 
     def poll(self, since_s: float) -> dict[str, Any]:
