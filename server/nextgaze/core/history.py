@@ -38,6 +38,41 @@ FrameRun = tuple[int, bytes, bytes, bytes]
 """The index of a sample in `rows`, and the pixels, patches and camera row of its new frame."""
 
 
+class _Trail:
+    """The gaze points of the last moments, which tell whether the eye is still."""
+
+    def __init__(self) -> None:
+        self._points: deque[complex] = deque()  # θ + φi
+        self._times_ms: deque[float] = deque()
+        self._unseen_ms = inf  # the time of the first sample, or of the newest without gaze
+
+    def clear(self, ms: float) -> None:
+        self._points.clear()
+        self._times_ms.clear()
+        self._unseen_ms = ms
+
+    def add(self, gaze: Angles, step_deg: float, ms: float) -> bool:
+        """Returns whether the gaze has stayed close to this point."""
+        points, times_ms, since_ms = self._points, self._times_ms, ms - STILL_MS
+        theta, phi = gaze
+        here = theta + phi * 1j
+        if not points or ms - times_ms[-1] > _TRAIL_GAP_MS:
+            points.append(here)
+            times_ms.append(ms)
+        while times_ms[0] <= since_ms:
+            points.popleft()
+            times_ms.popleft()
+        if self._unseen_ms > since_ms:
+            self._unseen_ms = min(self._unseen_ms, ms)
+            return False
+        # Away from the centre, a degree of θ or φ is less than a degree of arc.
+        limit_deg = STILL_DEG * (1.0 + (theta * theta + phi * phi) / 5000.0)
+        for point in points:
+            if abs(point - here) > limit_deg:
+                return False
+        return step_deg <= limit_deg
+
+
 class History:
     """The session adds a sample's pose, frame and gaze, in that order. The model does the rest.
 
@@ -56,9 +91,7 @@ class History:
         self.unchanged_ms = 0.0
         self.is_still = False
         """Whether the gaze has stayed close to where it is now. The region is then kept steady."""
-        self._trail: deque[complex] = deque()  # recent gaze points, as θ + φi
-        self._trail_ms: deque[float] = deque()
-        self._unseen_ms = inf  # the time of the first sample, or of the newest without gaze
+        self._trail = _Trail()
 
         self.state = bytes(4 * manifest.state_size)
         self.next_state: bytes | None = None
@@ -178,37 +211,16 @@ class History:
         self.has_gaze, self.unchanged_ms = gaze is not None, 0.0
         if not gaze:
             self.lost_ms += gap_ms
-            self.is_still, self._unseen_ms = False, ms
-            self._trail.clear()
-            self._trail_ms.clear()
+            self.is_still = False
+            self._trail.clear(ms)
             return False
         self.last_good, self.lost_ms = gaze, 0.0
         step_deg = dist(gaze, before) if before and had_gaze else inf
-        self.is_still = self._has_stayed(gaze, step_deg, ms)
+        self.is_still = self._trail.add(gaze, step_deg, ms)
         if step_deg < SAME_DEG:
             self.unchanged_ms = unchanged_ms + gap_ms
             return True
         return had_gaze and unchanged_ms < HUNG_MS
-
-    def _has_stayed(self, gaze: Angles, step_deg: float, ms: float) -> bool:
-        trail, trail_ms, since_ms = self._trail, self._trail_ms, ms - STILL_MS
-        theta, phi = gaze
-        here = theta + phi * 1j
-        if not trail or ms - trail_ms[-1] > _TRAIL_GAP_MS:
-            trail.append(here)
-            trail_ms.append(ms)
-        while trail_ms[0] <= since_ms:
-            trail.popleft()
-            trail_ms.popleft()
-        if self._unseen_ms > since_ms:
-            self._unseen_ms = min(self._unseen_ms, ms)
-            return False
-        # Away from the centre, a degree of θ or φ is less than a degree of arc.
-        limit_deg = STILL_DEG * (1.0 + (theta * theta + phi * phi) / 5000.0)
-        for point in trail:
-            if abs(point - here) > limit_deg:
-                return False
-        return step_deg <= limit_deg
 
     def _is_head_turn(self, rate: Vector, gap_ms: float) -> bool:
         max_change = _JITTER_DEG_PER_MS + _NECK_DEG_PER_MS2 * gap_ms + 0.5 * hypot(*self._drift)
