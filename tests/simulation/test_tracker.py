@@ -44,3 +44,17 @@ def test_a_flickering_tracker_reads_straight_ahead_only_far_from_the_centre():
 def test_a_burst_is_stamped_when_its_last_sample_is_taken():
     gaps_ms = np.diff(observe(rate_hz=200, burst=10).t[:40]) * 1e3
     assert gaps_ms[:20] == pytest.approx(([0.1] * 9 + [49.1]) * 2)
+
+
+def test_faults_come_in_spells_if_asked():
+    seen = observe(flicker=0.5, glitches_hz=5, slips_hz=3, spell_s=2)
+    is_off = np.hypot(seen.gaze[:, 0] - 4 * seen.t, seen.gaze[:, 1]) > 1e-6
+    assert set(seen.t[is_off] // 2) == {0, 3}
+
+
+def test_a_latched_tracker_shows_a_saccade_as_one_jump_at_its_end():
+    leap = Recording("leap", np.array([0, 1, 1.06, 2]), np.array([[0.0, 0]] * 2 + [[20, 0]] * 2))
+    tracker = Tracker(noise_deg=0, blinks_hz=0, smoothing="latched", smoothing_ms=20)
+    seen = tracker.observe(leap, np.random.default_rng(0))
+    assert seen.gaze[seen.t < 1.06, 0].max() < 1
+    assert np.diff(seen.gaze[:, 0]).max() > 19

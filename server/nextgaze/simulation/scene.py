@@ -94,7 +94,7 @@ class Scene:
         random = np.random.default_rng(seed)
         self._start_rad = random.uniform((-pi, -0.5), (pi, 0.5), (objects, 2))
         self._speed_rad_s = random.normal(0, (0.5, 0.15), (objects, 2))
-        self._size_rad = random.uniform(0.04, 0.15, objects)
+        self._size_rad = random.uniform(0.04, 0.15, objects).tolist()
         self._colours = random.integers(256, size=(objects, 3)).tolist()
 
     def render(self, head: Sequence[float] | NDArray[np.floating], t: float = 0.0) -> Image:
@@ -143,7 +143,7 @@ class Scene:
         )
         height, width = self._shape
         scale = 1 << _SUBPIXEL_BITS
-        balls = zip((to_head @ in_world).T, self._size_rad, self._colours, strict=True)
+        balls = zip((to_head @ in_world).T.tolist(), self._size_rad, self._colours, strict=True)
         for (x, y, z), size_rad, colour in balls:
             if z > 0.1:
                 zoom = self._focal / z

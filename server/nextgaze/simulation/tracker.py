@@ -10,10 +10,14 @@ from scipy.spatial.transform import Rotation
 from nextgaze.recordings.recording import Flags, Floats, Recording
 from nextgaze.simulation.eye import low_pass
 
-Smoothing = Literal["exponential", "average", "median", "adaptive", "sticky"]
-"""`adaptive` lets saccades through, and `sticky` hardly moves until the gaze is well away."""
+Smoothing = Literal["exponential", "average", "median", "adaptive", "sticky", "latched"]
+"""`adaptive` lets saccades through, and `sticky` hardly moves until the gaze is well away.
+
+`latched` holds the gaze during a saccade, and then jumps to where it ended.
+"""
 _SMOOTHINGS: tuple[Smoothing, ...] = get_args(Smoothing)
 _FLICKER_DEG = 12.0
+_SACCADE_DEG_PER_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Tracker:
     """Noise that changes over about 20 ms rather than with each sample."""
     resolution_deg: float = 0.0
     """What the gaze is rounded to."""
+    spell_s: float = 0.0
+    """If set, glitches, slips and flicker last this long, and then stay away for twice as long."""
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
@@ -84,6 +90,7 @@ class Tracker:
             flicker=sometimes(0.06, 0.02, 0.4),
             wobble_deg=sometimes(0.4, 0.02, 0.3),
             resolution_deg=sometimes(0.15, 0.01, 0.5),
+            spell_s=sometimes(0.5, 1, 5),
         )
 
     def observe(self, truth: Recording, rng: np.random.Generator) -> Recording:
@@ -98,14 +105,16 @@ class Tracker:
             delay = 0.02 * self.rate_hz
             wobble = low_pass(rng.standard_normal(gaze.shape), delay)
             gaze += self.wobble_deg * (1 + 2 * delay) ** 0.5 * wobble
-        wild = rng.random(len(gaze)) < self.glitches_hz / self.rate_hz
+        is_faulty = taken // (self.spell_s or np.inf) % 3 == 0
+        wild = is_faulty & (rng.random(len(gaze)) < self.glitches_hz / self.rate_hz)
         gaze[wild] += rng.normal(0, rng.uniform(0.5, 5), (wild.sum(), 2))
-        self._slip(taken, gaze, rng)
+        gaze += is_faulty[:, None] * self._slips(taken, rng)
         gaze = self._smooth(gaze)
         if self.resolution_deg:
             gaze = np.round(gaze / self.resolution_deg) * self.resolution_deg
         if self.flicker:
-            gaze[(np.hypot(*gaze.T) > _FLICKER_DEG) & (rng.random(len(gaze)) < self.flicker)] = 0
+            can_flicker = is_faulty & (np.hypot(*gaze.T) > _FLICKER_DEG)
+            gaze[can_flicker & (rng.random(len(gaze)) < self.flicker)] = 0
         gaze[lost] = np.nan
 
         t = taken
@@ -134,11 +143,12 @@ class Tracker:
                 gaze[near, 1] -= plunge * self.lid_deg * rng.normal(0.8, 0.6)
         return lost
 
-    def _slip(self, t: Floats, gaze: Floats, rng: np.random.Generator) -> None:
-        usual_deg = rng.uniform(1, 8)
+    def _slips(self, t: Floats, rng: np.random.Generator) -> Floats:
+        usual_deg, slips = rng.uniform(1, 8), np.zeros((len(t), 2))
         for start in rng.uniform(t[0], t[-1], rng.poisson(self.slips_hz * (t[-1] - t[0]))):
             stretch = slice(*np.searchsorted(t, [start, start + 0.04 * rng.lognormal()]))
-            gaze[stretch] += rng.normal(0, usual_deg * rng.lognormal(0, 0.5), 2)
+            slips[stretch] += rng.normal(0, usual_deg * rng.lognormal(0, 0.5), 2)
+        return slips
 
     def _smooth(self, gaze: Floats) -> Floats:
         """Every kind is causal, and delays the gaze by about `smoothing_ms`."""
@@ -148,7 +158,11 @@ class Tracker:
         if self.smoothing == "exponential":
             start: Floats = gaze[0]
             return np.asarray(start + low_pass(gaze - start, delay))
-        if self.smoothing in ("adaptive", "sticky"):
+        if self.smoothing == "latched":
+            steps_deg = np.hypot(*np.diff(gaze, axis=0, prepend=gaze[:1]).T)
+            is_slow = steps_deg < _SACCADE_DEG_PER_S / self.rate_hz + 4 * self.noise_deg
+            gaze = gaze[np.maximum.accumulate(np.arange(len(gaze)) * is_slow)]
+        if self.smoothing in ("adaptive", "sticky", "latched"):
             points, held = (gaze @ [1, 1j]).tolist(), complex(*gaze[0])
             slack, power = (delay, 2) if self.smoothing == "adaptive" else (8 * delay, 8)
             for index, point in enumerate(points):
