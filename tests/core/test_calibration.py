@@ -93,6 +93,25 @@ def test_without_gaze_the_radius_grows_to_the_whole_view():
     assert radii[0] < radii[1] < radii[50] < radii[-1] == pytest.approx(WHOLE_VIEW_DEG, abs=0.1)
 
 
+def test_the_first_radius_after_a_blink_is_no_wider_than_those_during_it():
+    wearer = Wearer()
+    _, lost, first, second = (wearer(gaze, 40) for gaze in [(3.0, 4.0), None, (3.0, 4.0), (9.0, 4)])
+    assert first <= lost < second == 40
+
+
+@pytest.mark.parametrize(
+    ("config", "horizon_ms", "radius_deg"),
+    [
+        ({"visible_coverage": 0.99}, 40, 1.5),
+        ({"visible_coverage": 0.99}, 10, 0.6),
+        ({"visible_coverage": 0.9}, 40, 0.2),
+        ({"coverage": 0.99}, 40, 0.2),
+    ],
+)
+def test_a_high_visible_coverage_leaves_room_for_a_microsaccade(config, horizon_ms, radius_deg):
+    assert Wearer(**config)((3.0, 4.0), 0.2, horizon_ms) == pytest.approx(radius_deg)
+
+
 def test_what_is_kept_for_scoring_is_bounded_whatever_is_answered():
     scorer = Scorer(calibration := Wearer().calibration)
     for index in range(20000):

@@ -22,6 +22,9 @@ _UNSURE_DEG, _UNSURE_DEG_PER_MS = 3.0, 0.11
 # A closing lid drags the last gaze far off, and eyes jump during blinks. This radius, which grows
 # towards the whole view, holds over nine in ten of the validation people's returns.
 _LOST_DEG, _LOST_MS = 26.0, 300.0
+# An eye outside a saccade can still move 1.4° without warning. A radius under that saves little
+# beside the fovea, and calm wearers' misses then pass the one or two in 100 that these allow.
+_FLOOR_DEG, _FLOOR_DEG_PER_MS, _FLOOR_COVERAGE = 1.5, 0.06, 0.98
 _HUNG_DEG_PER_MS, _MAX_HUNG_DEG = 0.055, 9.5
 
 # These were chosen on validation people and on trackers that weren't trained on.
@@ -89,6 +92,8 @@ class Calibration:
         self._fallback = Fallback() if falls_back else None
         self._coverage = config.target_coverage
         self._counts_all = config.visible_coverage is None
+        self._has_floor = (config.visible_coverage or 0.0) >= _FLOOR_COVERAGE
+        self._was_lost = False
         self._log_scale = self._growth = self._evidence = self._usual_deg = 0.0
         self._replied_ms = -inf
 
@@ -100,6 +105,10 @@ class Calibration:
         else:
             is_wide = self._growth > 0.0 and model_deg > _MAX_WIDENED_DEG
             radius_deg = model_deg + self._growth * (_MAX_WIDENED_DEG if is_wide else model_deg)
+            if self._was_lost:  # gaze that has just returned says more than none
+                radius_deg = min(radius_deg, _LOST_DEG)
+            if radius_deg < _FLOOR_DEG and self._has_floor:
+                radius_deg = max(radius_deg, min(_FLOOR_DEG_PER_MS * horizon_ms, _FLOOR_DEG))
             if history.is_still and ms - self._replied_ms < STILL_MS:
                 radius_deg = self._steadied(radius_deg, horizon_ms)
             # A tracker that has hung looks like a still eye, while the real one goes where it will.
@@ -109,6 +118,7 @@ class Calibration:
         if not _MIN_DEG < radius_deg < WHOLE_VIEW_DEG:
             radius_deg = min(max(radius_deg, _MIN_DEG), WHOLE_VIEW_DEG)
         self.uncapped_deg, self.horizon_ms, self._replied_ms = radius_deg, horizon_ms, ms
+        self._was_lost = not history.has_gaze
         return radius_deg if radius_deg < self.max_deg else self.max_deg
 
     def learn(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
