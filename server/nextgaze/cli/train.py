@@ -104,3 +104,5 @@ def _require_extra() -> None:
             )
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # With the C library's allocator, a fifth of a training step goes on page faults.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")

@@ -184,14 +184,20 @@ def _features(example: Example, panoramas: Sequence[Image], rng: Generator) -> F
 
 
 def _statistics(track: Track, features: Features) -> list[float]:
-    """In degrees: hold-last's mean, median and 95th percentile error at 33 ms, and the RMS step of
-    the still eye."""
+    """What sets a session apart, for the loss.
+
+    These are hold-last's mean, median and 95th percentile error at 33 ms, and the still eye's RMS
+    step and change of step, all in degrees; and the mean gap in units of 100 ms.
+    """
     errors = np.append(np.hypot(*(track.at(track.t + 0.033) - track.gaze).T), 0.1)
-    steps = np.hypot(*np.diff(track.gaze, axis=0).T)[
-        features.samples[1:, SAMPLE.index("is_still")] > 0
+    is_still = features.samples[:, SAMPLE.index("is_still")] > 0
+    moves = (np.hypot(*np.diff(track.gaze, n, axis=0).T)[is_still[n:]] for n in (1, 2))
+    return [
+        float(np.nanmean(errors)),
+        *np.nanpercentile(errors, [50, 95]),
+        *(np.sqrt(np.nanmean(np.append(each, 0.1) ** 2)) for each in moves),
+        10 * np.diff(track.t).mean(),
     ]
-    rms = np.sqrt(np.mean(np.append(steps, 0.1) ** 2))
-    return [float(np.nanmean(errors)), *np.nanpercentile(errors, [50, 95]), rms]
 
 
 def _true_motions(example: Example, rows: NDArray[np.intp]) -> NDArray[np.float32]:

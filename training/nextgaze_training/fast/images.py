@@ -12,22 +12,20 @@ RESULTS = ["theta_view", "phi_view", "theta_target", "phi_target", "view_trust",
 """The speeds of the scenery and of what is under the gaze in degrees a millisecond, and how sure
 each is, from 0 to 1."""
 
-_PATCH = Patch(width=18, height=18, frame_width=128, frame_height=71)
+_PATCH = Patch(width=12, height=12, frame_width=128, frame_height=71)
 FRAME = FrameInput(width=32, height=18, channels=1, window=2, features=len(RESULTS), patch=_PATCH)
 VIEW_SHAPE = FRAME.window, FRAME.height, FRAME.width
 PATCH_SHAPE = FRAME.window, _PATCH.height, _PATCH.width
 
-# The view and the patch are filtered side by side, at every second pixel.
-_STRIDE, _KERNEL = 2, 4
-_ROWS = (FRAME.height - _KERNEL) // _STRIDE + 1
-_COLUMNS = (FRAME.width + _PATCH.width - _KERNEL) // _STRIDE + 1
 _BLOCK_ROWS, _BLOCK_COLUMNS = 4, 5  # of the view
-# Gaussian windows on the patch: right of the gaze, above it, and the deviation, in pixels.
-_SPOTS = [(0, 0, 2.5), (0, 0, 6), *((x, y, 1.3) for x in (-2.5, 0, 2.5) for y in (-2.5, 0, 2.5))]
+# Gaussian windows on the patch: right of the gaze, below it, and the deviation, in pixels. A target
+# of 5° is four pixels wide, so the small windows can tell its edges from the scenery behind it.
+_GRID = -2.7, -0.9, 0.9, 2.7
+_SPOTS = [(0, 0, 2.5), (0, 0, 6), *((x, y, 0.8) for x in _GRID for y in _GRID)]
 _BLOCKS = _BLOCK_ROWS * _BLOCK_COLUMNS
 _WINDOWS = _BLOCKS + len(_SPOTS)
 _ENERGIES, _FLOWS = 7, 4 * _WINDOWS
-_UNITS = 48
+_UNITS = 56
 # These bring the flow in pixels, and the camera's columns, to a size of about 1.
 _FLOW_GAIN = 3.0
 _CAMERA_SCALES = np.array([0.05, 1, 5, 5, 1, 1], "f4")
@@ -42,9 +40,8 @@ class ImageModule(keras.Model):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__(name="ism")
-        self.of_camera = self.add_weight((len(COLUMNS["camera"]), _UNITS), name="of_camera")
-        self.of_flow = self.add_weight((_FLOWS, _UNITS), name="of_flow")
-        self.bias = self.add_weight((_UNITS,), "zeros", name="bias")
+        self.encode = self.add_weight((_FLOWS + len(_CAMERA_SCALES), _UNITS), name="encode")
+        self.encode_bias = self.add_weight((_UNITS,), "zeros", name="encode_bias")
         self.hidden = keras.layers.Dense(_UNITS, "relu")
         self.votes = keras.layers.Dense(_FLOWS, "sigmoid")
         self.lens = self.add_weight((_FLOWS, len(RESULTS)), "zeros", name="lens")
@@ -56,19 +53,18 @@ class ImageModule(keras.Model):  # type: ignore[misc]
 
     def flow(self, pixels: Any, patches: Any) -> Any:
         """(batch, windows × 4): flow across and down, change, and texture. It has no weights."""
-        pair = ops.cast(ops.concatenate([pixels, patches], axis=3), "float32")
-        slopes = ops.conv(ops.transpose(pair, (0, 2, 3, 1)), _slope_filters(), _STRIDE)
-        slopes = ops.transpose(slopes + np.eye(_ENERGIES, dtype="f4")[-1], (0, 3, 1, 2))
-        energy = ops.reshape(slopes * slopes, (-1, _ENERGIES, _ROWS * _COLUMNS)) @ _windows()
-        energy = ops.transpose(energy, (0, 2, 1))
+        of_view = _energies(pixels, [1, 3, 3, 1], [-1, -1, 1, 1], stride=2) @ _blocks()
+        of_patch = _energies(patches, [1, 1], [-1, 1], stride=1) @ _spots()
+        energy = ops.transpose(ops.concatenate([of_view, of_patch], axis=2), (0, 2, 1))
         left, right, over, under = _solver()
         products = (energy @ left) * (energy @ right)
         return ops.reshape((products @ over) / (products @ under), (-1, _FLOWS))
 
     def weigh(self, flow: Any, camera: Any) -> Any:
         """Each speed is a weighted mean over its windows, beside a vote for no motion at all."""
-        of_camera = camera @ (self.of_camera * _CAMERA_SCALES[:, None]) + self.bias
-        votes = self.votes(self.hidden(ops.relu(ops.softsign(flow) @ self.of_flow + of_camera)))
+        scales = np.append(np.ones(_FLOWS), _CAMERA_SCALES).astype("f4")[:, None]
+        seen = ops.concatenate([ops.softsign(flow), camera], axis=1)
+        votes = self.votes(self.hidden(ops.relu(seen @ (self.encode * scales) + self.encode_bias)))
         members, doubts = _ballots()
         is_trust = np.array([name.endswith("trust") for name in RESULTS], "f4")
         # Rows count downwards. A frame is two half-views wide, and a quarter more leaves the votes
@@ -84,33 +80,38 @@ class ImageModule(keras.Model):  # type: ignore[misc]
         return moved / total * (camera @ picks + is_trust)
 
 
-def _slope_filters() -> Any:
-    """(rows, columns, 2, 7): the slopes in x, y and time, their sums in pairs, and room for a 1.
+def _energies(frames: Any, blur: list[int], slope: list[int], stride: int) -> Any:
+    """(batch, 7, positions): the squared slopes in x, y and time, their sums in pairs, and a 1.
 
-    The squares of these give every product of two slopes, in one multiplication.
+    These give every product of two slopes, in one multiplication.
     """
-    blur, slope = np.array([1, 3, 3, 1]) / 8, np.array([-1, -1, 1, 1]) / 4
-    x = np.outer(blur, slope)[..., None] * [0.5, 0.5]
-    y = np.outer(slope, blur)[..., None] * [0.5, 0.5]
-    t = np.outer(blur, blur)[..., None] * [-1, 1]
-    return np.stack([x, y, t, x + y, x + t, y + t, 0 * t], axis=-1).astype("f4")
+    mean = np.divide(blur, sum(blur))
+    per_pixel = slope / np.dot(slope, np.arange(len(slope)))
+    x = np.outer(mean, per_pixel)[..., None] * [0.5, 0.5]
+    y = np.outer(per_pixel, mean)[..., None] * [0.5, 0.5]
+    t = np.outer(mean, mean)[..., None] * [-1, 1]
+    filters = np.stack([x, y, t, x + y, x + t, y + t, 0 * t], axis=-1).astype("f4")
+    slopes = ops.conv(ops.transpose(ops.cast(frames, "float32"), (0, 2, 3, 1)), filters, stride)
+    slopes = ops.transpose(slopes + np.eye(_ENERGIES, dtype="f4")[-1], (0, 3, 1, 2))
+    return ops.reshape(slopes * slopes, (-1, _ENERGIES, slopes.shape[2] * slopes.shape[3]))
 
 
-def _windows() -> Any:
-    """(filter positions, windows): the share that each position has in each window's mean."""
-    row, column = np.indices((_ROWS, _COLUMNS)).reshape(2, -1)
-    view_columns = (FRAME.width - _KERNEL) // _STRIDE + 1
-    block = row * _BLOCK_ROWS // _ROWS * _BLOCK_COLUMNS + column * _BLOCK_COLUMNS // view_columns
-    blocks = [(block == index) & (column < view_columns) for index in range(_BLOCKS)]
-    right = column * _STRIDE + _KERNEL / 2 - FRAME.width - _PATCH.width / 2
-    up = _PATCH.height / 2 - row * _STRIDE - _KERNEL / 2
-    spots = [
-        np.exp(-((right - x) ** 2 + (up - y) ** 2) / (2 * size**2))
-        * (column * _STRIDE >= FRAME.width)
-        for x, y, size in _SPOTS
-    ]
-    windows = np.transpose([*blocks, *spots]).round(4)  # subnormal numbers would slow the CPU
-    return (windows / windows.sum(axis=0)).astype("f4")
+def _blocks() -> Any:
+    """(positions, blocks): the share that each position in the view has in each block's mean."""
+    rows, columns = FRAME.height // 2 - 1, FRAME.width // 2 - 1
+    row, column = np.indices((rows, columns)).reshape(2, -1)
+    block = row * _BLOCK_ROWS // rows * _BLOCK_COLUMNS + column * _BLOCK_COLUMNS // columns
+    members = np.eye(_BLOCKS, dtype="f4")[block]
+    return members / members.sum(axis=0)
+
+
+def _spots() -> Any:
+    """(positions, spots): the same for the patch."""
+    row, column = np.indices((_PATCH.height - 1, _PATCH.width - 1)).reshape(2, -1, 1) + 1
+    x, y, size = np.transpose(_SPOTS)
+    distances = np.hypot(column - _PATCH.width / 2 - x, row - _PATCH.height / 2 - y)
+    weights = np.exp(-0.5 * (distances / size) ** 2).round(4)  # subnormals would slow the CPU
+    return (weights / weights.sum(axis=0)).astype("f4")
 
 
 def _solver() -> list[Any]:

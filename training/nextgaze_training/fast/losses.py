@@ -22,11 +22,11 @@ _LOG_LIMITS = np.log(np.geomspace(0.1, 40, 16), dtype="f4")
 _CALM_POWER = 0.75  # at 1, a calm session would count as much as a restless one; at 0, far less
 _REGION_WEIGHT, _CENTRE_WEIGHT, _SEARCH_WEIGHT = 0.08, 0.5, 0.5
 _FLUTTER_WEIGHT, _STILL_FLUTTER_WEIGHT = 0.03, 0.001
-_BLINK_PRICE = 16.0  # of a miss on the first sample after a blink, in usual misses
+_BLINK_PRICE = 48.0  # of a miss on the first sample after a blink, in usual misses
 _SOFTNESS = 0.2  # of the edge between a hit and a miss, as a share of the radius
 _NEAR_BEST = 0.03  # radii that cost about this share more than the best are averaged with it
-_CENTRE_STEP, _STEADY_MS = 1.27, 40.0  # the still centre's step over the gaze's, at this horizon
-_LOG_MULTIPLIER_RANGE = np.array([[0, -8.5], [13, -1]], "f4")
+_CENTRE_STEP, _STEADY_MS = 1.22, 40.0  # the still centre's step over the gaze's, at this horizon
+_LOG_MULTIPLIER_RANGE = np.array([[0, -6], [13, -1]], "f4")
 
 
 class Multipliers(keras.layers.Layer):  # type: ignore[misc]
@@ -51,13 +51,16 @@ class Multipliers(keras.layers.Layer):  # type: ignore[misc]
     def call(self, query: Any, source: Any, statistics: Any) -> Any:
         """(lanes, 2)"""
         source = ops.one_hot(ops.cast(source, "int32"), len(self._is_synthetic))
-        statistics = ops.log(statistics + 0.02) * (source @ self._is_synthetic)
+        is_synthetic = source @ self._is_synthetic
+        statistics = (ops.log(statistics + 0.005) + 1.5) * is_synthetic
+        # A filtered tracker's steps hardly change, which is what tempts the network to overshoot.
+        roughness = 3 * (statistics[:, 4:5] - statistics[:, 3:4])
         horizon_ms, log_odds, is_visible = ops.split(query, 3, axis=1)
         asked = [log_horizon := ops.log(horizon_ms / 30 + 0.1), log_odds - 3, is_visible]
         # They start near where they end on the public recordings.
         miss = 3.4 + (1.2 - 0.5 * is_visible) * log_horizon + 1.2 * log_odds - 1.6 * is_visible
         miss += 0.4 * self.of_miss(ops.concatenate([*asked, source, statistics], axis=1))
-        centre = 0.4 * self.of_centre(ops.concatenate([source, statistics], axis=1)) - 6
+        centre = self.of_centre(ops.concatenate([source, statistics, roughness], axis=1)) - 6
         return ops.concatenate([miss, centre], axis=1) + source @ self.by_source * np.array(
             [1.5, 3], "f4"
         )
@@ -96,7 +99,7 @@ class GazeTrainer(keras.Model):  # type: ignore[misc]
     def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> Any:
         outputs, chances, log_multipliers = y_pred
         predicted, radius = outputs[..., :2] * x["is_warm"][..., None], outputs[..., 2]
-        multipliers = ops.stop_gradient(ops.exp(ops.clip(log_multipliers, -12, 14)))
+        multipliers = ops.stop_gradient(ops.exp(ops.clip(log_multipliers, *_LOG_MULTIPLIER_RANGE)))
         miss_price, centre_price = ops.unstack(multipliers, axis=1)
 
         error, held = _arc_deg(x, predicted - x["step"]), _arc_deg(x, x["step"])

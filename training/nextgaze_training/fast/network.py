@@ -102,6 +102,7 @@ class GazeModule(keras.layers.Layer):  # type: ignore[misc]
         self.gates = self.add_weight((_CODE, len(_MEMORY) + _HIDDEN), "zeros", name="gates")
         self.gate_bias = self.add_weight((len(_MEMORY) + _HIDDEN,), "zeros", name="gate_bias")
         self.candidates = self.add_weight((_CODE, _HIDDEN), name="candidates")
+        self.candidate_bias = self.add_weight((_HIDDEN,), "zeros", name="candidate_bias")
 
     def wiring(self) -> dict[str, Any]:
         """The matrices of a step. They depend on the weights alone, so a sequence shares them."""
@@ -133,6 +134,7 @@ class GazeModule(keras.layers.Layer):  # type: ignore[misc]
             "gate_bias": ops.sum((3 * self.gate_bias + log_rates)[:, None] * shared, axis=0),
             "log_gap": np.outer(np.eye(filters + 1)[-1], np.full(len(STATE), 0.5)).astype("f4"),
             "candidates": ops.pad(self.candidates, [(0, 0), (2 * memories, 0)]),
+            "candidate_bias": ops.pad(self.candidate_bias, [(2 * memories, 0)]),
             "changes": ops.pad(_on_both_axes(taps), [(0, 0), (0, _HIDDEN)])
             - _picking(STATE, _INPUTS),
         }
@@ -150,8 +152,8 @@ class GazeModule(keras.layers.Layer):  # type: ignore[misc]
         gates = ops.sigmoid(
             code @ wiring["gates"] + (sizes @ wiring["log_gap"] + wiring["gate_bias"])
         )
-        change = inputs @ wiring["changes"] + ops.tanh(code @ wiring["candidates"])
-        return code, state + gates * change
+        candidates = ops.tanh(code @ wiring["candidates"] + wiring["candidate_bias"])
+        return code, state + gates * (inputs @ wiring["changes"] + candidates)
 
 
 class FusionModule(keras.layers.Layer):  # type: ignore[misc]

@@ -69,7 +69,7 @@ def varied_sessions(real: Sequence[Example], seconds: float, rng: Generator) -> 
         for recording in _draw(posed, 2 * seconds, rng):
             motion = perform(_MOVING[rng.integers(len(_MOVING))], recording, rng)
             motion = replace(motion, recording=_lead_pose(motion.recording, rng))
-            camera = Camera.random(rng) if rng.random() < 0.15 else None
+            camera = Camera.random(rng) if rng.random() < 0.35 else None
             yield Example("moving", name, motion, camera, rng.random() < 0.9)
 
 
@@ -79,12 +79,12 @@ def synthetic_sessions(seconds: float, rng: Generator) -> Iterator[Example]:
         tracker = Tracker.random(rng)
         length_s = min(_SYNTHETIC_S, _MAX_SYNTHETIC_SAMPLES / tracker.rate_hz)
         truth = true_motion(rng, length_s, activities[rng.integers(len(activities))])
-        is_filmed = rng.random() < (0.35 if kind == "pursuit" else 0.12)
+        is_filmed = rng.random() < (0.45 if kind == "pursuit" else 0.12)
         if not is_filmed and rng.random() < 0.22:
             truth = Motion(_calm(truth.recording, rng))
         motion = truth.observe(tracker, rng)
         if is_filmed:
-            yield Example(f"filmed {kind}", "", motion, Camera.random(rng), rng.random() < 0.65)
+            yield Example(f"filmed {kind}", "", motion, Camera.random(rng), rng.random() < 0.75)
         else:
             disturbed = Motion(_disturb(motion.recording, tracker, rng))
             yield Example(kind, "", disturbed, has_pose=rng.random() < 0.78)

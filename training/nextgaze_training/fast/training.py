@@ -35,7 +35,7 @@ class Schedule:
     synthetic_s: float
 
 
-FROM_SCRATCH = Schedule(24, 2000, 3000, 6e-3, 0.05, real_s=1250, varied_s=75, synthetic_s=1500)
+FROM_SCRATCH = Schedule(24, 1700, 2500, 6e-3, 0.05, real_s=1250, varied_s=45, synthetic_s=1100)
 # It is gentle, and has synthetic trackers beside the user's, so the model stays sound on others.
 FINE_TUNING = Schedule(6, 100, 0, 6e-4, 0.0, real_s=2000, varied_s=10, synthetic_s=150)
 
@@ -44,8 +44,8 @@ _VALIDATION_S, _VALIDATION_STEPS = 1500, 60
 _MAX_EPOCHS_OF_DATA = 48  # about 4 GB
 # Frames must be common without pursuit too, or the network takes any frame as a sign of it.
 _SHARES = {
-    "recorded": 0.36, "altered": 0.05, "no pose": 0.02, "filmed": 0.13, "moving": 0.07,
-    "saccades": 0.10, "pursuit": 0.10, "filmed pursuit": 0.13, "filmed saccades": 0.04,
+    "recorded": 0.34, "altered": 0.06, "no pose": 0.02, "filmed": 0.12, "moving": 0.08,
+    "saccades": 0.10, "pursuit": 0.08, "filmed pursuit": 0.16, "filmed saccades": 0.04,
 }  # fmt: skip
 
 
@@ -82,7 +82,7 @@ def fit(model: Network, plan: Plan, start: Normalisation | None) -> Normalisatio
         exclude_layers=["taps", "multipliers", "log_radius"],
         global_clipnorm=2.0,
     )
-    trainer.compile(optimiser, jit_compile=True)
+    trainer.compile(optimiser, jit_compile=False)  # XLA's steps are slower on a CPU
 
     def batches() -> Iterator[Batch]:
         # A resumed run has taken steps, and so doesn't go over its first batches again.
