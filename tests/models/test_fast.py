@@ -170,7 +170,7 @@ def test_frames_add_to_the_pose_when_the_eye_follows_something(model, panorama, 
     camera = Camera(objects=12, late=late)
     posed = activity_ratios(model, "following", STANDALONE, people=8)
     filmed = activity_ratios(model, "following", STANDALONE, camera, [panorama], people=8)
-    assert filmed[1] < posed[1] - 0.025
+    assert filmed[1] < posed[1] - 0.04
 
 
 @pytest.mark.parametrize("config", [{}, {"visible_coverage": 0.99}], ids=["all", "visible"])
@@ -187,6 +187,16 @@ def test_the_region_is_steady_and_holds_the_gaze_around_blinks(model, config):
     if config.visible_coverage:
         assert 0.98 <= region.visible_coverage <= 0.996
         assert region.area_deg2 < region.speed_rule_area_deg2 <= region.fixed_circle_area_deg2
+
+
+@pytest.mark.parametrize("smoothing", ["exponential", "average", "adaptive"])
+def test_the_centre_is_steady_on_a_tracker_that_filters_its_gaze(model, smoothing):
+    tally, tracker = Tally(), Tracker(rate_hz=200, smoothing=smoothing, smoothing_ms=20)
+    for seed in range(4):
+        recording = simulate(8, seed, tracker)
+        tally.add(Scored.of(Track(recording.t, recording.gaze), predict(model, recording, 40)))
+    region = summarise(40, {Person("set", "all", ()): tally}).together.region
+    assert region.still_centre_step_ratio <= 1.3
 
 
 @pytest.mark.parametrize("name", MISHAPS)
