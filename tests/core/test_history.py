@@ -73,9 +73,9 @@ def test_the_patch_is_cut_where_the_eye_was_when_the_frame_was_drawn(late):
         history.add_gaze((26.6, 11.3) if index == 8 - late else (-20.0, 0.0), 10, index * 10)
     row, _, patches, _ = history.frame_runs[-1]
     assert row == 8
-    assert np.argwhere(np.frombuffer(patches, "u1").reshape(2, 18, 18)).tolist() == [
-        [0, 8, 9],
-        [1, 8, 9],
+    assert np.argwhere(np.frombuffer(patches, "u1").reshape(2, 12, 12)).tolist() == [
+        [0, 5, 6],
+        [1, 5, 6],
     ]
     assert columns(history)["frame_age_ms"][-1] == late * 10
 
