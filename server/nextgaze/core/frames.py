@@ -126,8 +126,7 @@ def cut_patches(pictures: Sequence[Picture], x: float, y: float, patch: Patch) -
 
 def _span(halves: float, size: int, whole: int) -> slice:
     """So many pixels around a place that is given in halves of the whole, or as near as fits."""
-    first = round(0.5 * (halves * whole - size))
-    first = 0 if first < 0 else first if first + size < whole else whole - size
+    first = min(max(round(0.5 * (halves * whole - size)), 0), whole - size)
     return slice(first, first + size)
 
 
