@@ -59,6 +59,14 @@ def ratio(model, recordings, horizon_ms=50, config=None):
     return ours / held
 
 
+def region_of(model, recordings, config=None):
+    tally = Tally()
+    for recording in recordings:
+        answers = predict(model, recording, 40, config=config)
+        tally.add(Scored.of(Track(recording.t, recording.gaze), answers))
+    return summarise(40, {Person("set", "all", ()): tally}).together.region
+
+
 def without_pose(recordings):
     return [replace(recording, head=None) for recording in recordings]
 
@@ -175,12 +183,8 @@ def test_frames_add_to_the_pose_when_the_eye_follows_something(model, panorama, 
 
 @pytest.mark.parametrize("config", [{}, {"visible_coverage": 0.99}], ids=["all", "visible"])
 def test_the_region_is_steady_and_holds_the_gaze_around_blinks(model, config):
-    tally, config = Tally(), Config(**config)
-    for seed in range(8):
-        recording = simulate(12, seed, Tracker(blinks_hz=0.7, lid_deg=10))
-        answers = predict(model, recording, 40, config=config)
-        tally.add(Scored.of(Track(recording.t, recording.gaze), answers))
-    region = summarise(40, {Person("set", "all", ()): tally}).together.region
+    config, tracker = Config(**config), Tracker(blinks_hz=0.7, lid_deg=10)
+    region = region_of(model, [simulate(12, seed, tracker) for seed in range(8)], config)
     assert region.still_radius_step_deg <= 0.2
     assert region.still_centre_step_ratio <= 1.3
     assert min(region.in_blink_coverage, region.after_blink_coverage) >= 0.9
@@ -191,11 +195,8 @@ def test_the_region_is_steady_and_holds_the_gaze_around_blinks(model, config):
 
 @pytest.mark.parametrize("smoothing", ["exponential", "average", "adaptive"])
 def test_the_centre_is_steady_on_a_tracker_that_filters_its_gaze(model, smoothing):
-    tally, tracker = Tally(), Tracker(rate_hz=200, smoothing=smoothing, smoothing_ms=20)
-    for seed in range(4):
-        recording = simulate(8, seed, tracker)
-        tally.add(Scored.of(Track(recording.t, recording.gaze), predict(model, recording, 40)))
-    region = summarise(40, {Person("set", "all", ()): tally}).together.region
+    tracker = Tracker(rate_hz=200, smoothing=smoothing, smoothing_ms=20)
+    region = region_of(model, [simulate(8, seed, tracker) for seed in range(4)])
     assert region.still_centre_step_ratio <= 1.3
 
 
