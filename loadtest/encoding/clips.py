@@ -13,7 +13,7 @@ from nextgaze.evaluation.offline import predict
 from nextgaze.evaluation.predictions import Predictions, Rows
 from nextgaze.evaluation.truth import Track
 from nextgaze.inference.model import Model
-from nextgaze.recordings.recording import Flags, Floats, Recording
+from nextgaze.recordings.recording import Flags, Floats, Recording, last_true_rows
 from nextgaze.simulation.camera import Camera
 from nextgaze.simulation.headset import simulate
 
@@ -118,7 +118,7 @@ def _clip(session: Recording, track: Track, replies: Predictions, start: float) 
     rows = rows[(session.t[rows] >= start) & (session.t[rows] < start + LEAD_S + CLIP_S)]
     lit = session.t[rows] + replies.horizon_ms[rows] / 1e3
     truth = np.where(track.is_visible(lit)[:, None], track.at(lit), np.nan)
-    last_good = np.maximum.accumulate(np.arange(len(track.t)) * ~np.isnan(track.gaze[:, 0]))
+    last_good = last_true_rows(~np.isnan(track.gaze[:, 0]))
     held = np.nan_to_num(track.gaze[last_good[rows]])
     has_pose = len(_posed_rows(session)) > 1
     # A view that never moves would take no bits, so a recording without a pose borrows one.

@@ -25,6 +25,11 @@ _CHUNK = 4096
 _NEARLY_ZERO_S = -1e-12
 
 
+def last_true_rows(flags: Flags) -> NDArray[np.intp]:
+    """For each row, the newest row so far whose flag is set, or 0. Indexing by it holds a value."""
+    return np.maximum.accumulate(np.arange(len(flags)) * flags)
+
+
 @dataclass(frozen=True)
 class Recording:
     """Axes are Unity's, times are seconds and angles degrees. NaN marks what is missing."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from nextgaze.recordings.recording import Floats, Recording
+from nextgaze.recordings.recording import Floats, Recording, last_true_rows
 from nextgaze.simulation.eye import RATE_HZ, Path, catch_up, low_pass, wander
 from nextgaze.simulation.head import rotations, stride
 from nextgaze.simulation.tracker import Tracker, interpolate
@@ -164,7 +164,7 @@ def _noise(looking: Recording, grid: Floats, slide: Path) -> Path:
 def _with_gaze(looking: Recording, gaze: Path) -> Recording:
     """The recording with another gaze, which is lost and repeats wherever the tracker's did."""
     is_new = np.append(True, (np.diff(looking.gaze, axis=0) != 0).any(axis=1))
-    newest = np.maximum.accumulate(np.arange(len(gaze)) * is_new)
+    newest = last_true_rows(is_new)
     return replace(looking, gaze=_columns(gaze[newest]).clip(-55, 55) + 0 * looking.gaze)
 
 

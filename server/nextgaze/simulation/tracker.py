@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.transform import Rotation
 
-from nextgaze.recordings.recording import Flags, Floats, Recording
+from nextgaze.recordings.recording import Flags, Floats, Recording, last_true_rows
 from nextgaze.simulation.eye import low_pass
 
 Smoothing = Literal["exponential", "average", "median", "adaptive", "sticky", "latched"]
@@ -99,7 +99,7 @@ class Tracker:
         seen = np.sort(rng.normal(taken, self.unsteady / self.rate_hz))
         gaze = interpolate(seen, truth.t, truth.gaze)
         lost = np.isnan(gaze[:, 0]) | self._blink(taken, gaze, rng)
-        gaze = np.nan_to_num(gaze[np.maximum.accumulate(np.where(lost, 0, np.arange(len(lost))))])
+        gaze = np.nan_to_num(gaze[last_true_rows(~lost)])
         gaze += self.noise_deg * rng.standard_normal(gaze.shape)
         if self.wobble_deg:
             delay = 0.02 * self.rate_hz
@@ -161,7 +161,7 @@ class Tracker:
         if self.smoothing == "latched":
             steps_deg = np.hypot(*np.diff(gaze, axis=0, prepend=gaze[:1]).T)
             is_slow = steps_deg < _SACCADE_DEG_PER_S / self.rate_hz + 4 * self.noise_deg
-            gaze = gaze[np.maximum.accumulate(np.arange(len(gaze)) * is_slow)]
+            gaze = gaze[last_true_rows(is_slow)]
         if self.smoothing in ("adaptive", "sticky", "latched"):
             points, held = (gaze @ [1, 1j]).tolist(), complex(*gaze[0])
             slack, power = (delay, 2) if self.smoothing == "adaptive" else (8 * delay, 8)

@@ -12,7 +12,7 @@ from nextgaze.evaluation.tables import Table, figure
 from nextgaze.evaluation.truth import Track, errors_deg
 from nextgaze.inference.model import Model
 from nextgaze.recordings.people import Person
-from nextgaze.recordings.recording import Floats, Recording
+from nextgaze.recordings.recording import Floats, Recording, last_true_rows
 from nextgaze.simulation.activities import ACTIVITIES, Activity
 from nextgaze.simulation.camera import Camera
 from nextgaze.simulation.faults import FAULTS, Fault
@@ -85,8 +85,7 @@ def fault_ratios(
         truth = true_motion(rng, seconds).recording
         seen = fault(truth, rng)
         replies, track = predict(model, seen, horizon_ms), Track(seen.t, seen.gaze)
-        is_good = np.isfinite(track.gaze[:, 0])
-        last_good = np.maximum.accumulate(np.arange(len(is_good)) * is_good)
+        last_good = last_true_rows(np.isfinite(track.gaze[:, 0]))
         guesses = np.stack([replies.gaze, track.gaze[last_good[track.newest]]])
         due = track.t[track.newest] + horizon_ms / 1e3
         for total, target in zip(sums, [track, Track(truth.t, truth.gaze)], strict=True):
