@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import orjson
 
-from nextgaze.core.calibration import SCORED_TOGETHER, Scorer, score_batches
+from nextgaze.core.calibration import ScoreQueue
 from nextgaze.core.messages import unpack
 from nextgaze.core.protocol import parse_config
 from nextgaze.core.session import Session
@@ -29,7 +29,7 @@ class Handler:
         self._model = load_model("fast", "cpu")
         self._model.warm()
         self._session = lru_cache(1024)(self._open)
-        self._unscored: set[Scorer] = set()
+        self._unscored = ScoreQueue()
 
     def __call__(self, bodies: list[bytes]) -> list[bytes]:
         sessions = [self._session(bytes(body[-ID_BYTES:])) for body in bodies]
@@ -39,16 +39,11 @@ class Handler:
             session.accept(message, 0.0)
             session.ask(message.samples[-1])
         self._model.run([session.history for session in sessions])
-        replies = []
-        for session in sessions:
-            prediction = session.answer()
-            if session.settle(prediction):
-                self._unscored.add(session.scorer)
-            replies.append(orjson.dumps(prediction))
-        if len(self._unscored) >= SCORED_TOGETHER:  # as nextgaze's own scheduler does
-            score_batches(self._unscored)
-            self._unscored.clear()
+        replies = [orjson.dumps(session.answer()) for session in sessions]
+        self._unscored.score_some()
         return replies
 
     def _open(self, id: bytes) -> Session:
-        return self._model.open(parse_config(CONFIG))
+        session = self._model.open(parse_config(CONFIG))
+        session.scorer.queue = self._unscored
+        return session

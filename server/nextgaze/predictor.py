@@ -50,7 +50,6 @@ class Predictor:
             self._model.run([session.history])
             finished = perf_counter()
             prediction = session.answer()
-            session.settle(prediction)
         prediction["timing"] = {
             "queue_ms": (started - arrived) * 1e3,
             "inference_ms": (finished - started) * 1e3,

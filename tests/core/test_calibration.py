@@ -5,8 +5,8 @@ from nextgaze.core.calibration import (
     MAX_STILL_STEP_DEG,
     WHOLE_VIEW_DEG,
     Calibration,
+    ScoreQueue,
     Scorer,
-    score_batches,
 )
 from nextgaze.core.history import History
 from nextgaze.core.protocol import parse_config
@@ -18,10 +18,11 @@ MANIFEST = find_bundle("fast")[1]
 class Wearer:
     """Drives a calibration at 100 Hz with a model that holds the last gaze, 10 ms ahead."""
 
-    def __init__(self, **config):
+    def __init__(self, queue=None, **config):
         self.calibration, self.history = Calibration(parse_config(config)), History(MANIFEST)
         self.ms, self.scores = 0.0, []
         self.scorer = Scorer(self.calibration)
+        self.scorer.queue = queue
         self.scorer.on_scores.append(self.scores.append)
 
     def __call__(self, gaze, model_deg, horizon_ms=10.0):
@@ -30,7 +31,7 @@ class Wearer:
         self.history.rows.clear()
         self.scorer.add_sample(gaze, self.ms)
         radius_deg = self.calibration.radius_deg(self.history, model_deg, horizon_ms, self.ms)
-        self.has_batch = self.scorer.add_reply(*(gaze or (0, 0)), self.ms)
+        self.scorer.add_reply(*(gaze or (0, 0)), self.ms)
         return radius_deg
 
 
@@ -124,19 +125,20 @@ def test_what_is_kept_for_scoring_is_bounded_whatever_is_answered():
 
 @pytest.mark.parametrize("chance", [0.05, 1])
 def test_the_radius_is_the_same_whenever_a_waiting_batch_is_scored(chance):
-    rng, patient, eager = np.random.default_rng(0), Wearer(), Wearer()
+    rng, patient, eager = np.random.default_rng(0), Wearer(), Wearer(queue := ScoreQueue())
     for gaze in zigzag(rng.lognormal(0.3, 0.3, 1500)):
         radius_deg = patient(gaze, 2.0)
         assert eager(gaze, 2.0) == radius_deg
-        if eager.has_batch and rng.random() < chance:
-            score_batches([eager.scorer])
+        if rng.random() < chance:
+            queue.score_some(at_least=1)
     assert radius_deg != 2.0
 
 
 def test_sessions_that_are_scored_together_get_what_they_would_alone():
     """They differ in age, noise and blinks, and one never has gaze."""
-    rng = np.random.default_rng(0)
-    alone, together = ([Wearer(visible_coverage=0.9) for _ in range(4)] for _ in range(2))
+    rng, queue = np.random.default_rng(0), ScoreQueue()
+    alone, together = ([Wearer(q, visible_coverage=0.9) for _ in range(4)] for q in (None, queue))
+    sizes = set()
     for at in range(600):
         for index, noise_deg in enumerate([2.0, 0.5, np.nan, 1.0]):
             if at >= 7 * index:
@@ -144,7 +146,9 @@ def test_sessions_that_are_scored_together_get_what_they_would_alone():
                 sample = None if np.isnan(noise_deg) or rng.random() < 0.03 else tuple(gaze)
                 assert together[index](sample, 2.0, 4.0) == alone[index](sample, 2.0, 4.0)
         if at % 30 == 15:
-            score_batches(wearer.scorer for wearer in together)
+            sizes.add(len(queue))
+            queue.score_some(at_least=1)
+    assert max(sizes) == 4
     for index in (0, 1, 3):
         expected, found = (np.hstack(each[index].scores[:6]) for each in (alone, together))
         assert 0 < expected[3].mean() < 1  # some frames are in saccades

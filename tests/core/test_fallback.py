@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextgaze.core.calibration import Fallback
+from nextgaze.core.calibration import GAINS, Fallback
 from nextgaze.evaluation.offline import predict
 from nextgaze.evaluation.truth import errors_deg
 from nextgaze.inference.device import load_model
@@ -13,7 +13,7 @@ STEPS = np.random.default_rng(0).normal(0, 1, (90, 2))
 def after(seconds, true_steps, fallback=None):
     fallback = fallback or Fallback()
     for _ in range(seconds):
-        fallback.learn(STEPS, true_steps, 1.0)
+        fallback.learn([np.hypot(*(gain * STEPS - true_steps).T).sum() for gain in GAINS], 1.0)
     return fallback
 
 

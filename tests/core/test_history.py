@@ -31,7 +31,7 @@ def picture(level=0, spot=None):
     image = np.full((71, 128), level, np.uint8)
     if spot:
         image[spot] = 255
-    return bytes([level] * 32 * 18), image, 1.28, 0.71
+    return bytes([level] * 32 * 18), image, (1.28, 0.71)
 
 
 def yawed(degrees):
@@ -43,8 +43,8 @@ def test_the_rings_hold_the_last_ten_gaze_points_and_frames_oldest_first():
     for index in range(15):
         history.add_frame(picture(index), index * 10)
         history.add_gaze((index, -2 * index), 10, index * 10)
-    assert [gaze[0] for _, gaze in history.gazes] == list(range(5, 15))
-    assert [frame[0][0] for frame in history.frames] == list(range(5, 15))
+    assert [gaze.real for _, gaze in history.gazes] == list(range(5, 15))
+    assert [frame[0] for frame in history.frames] == list(range(5, 15))
     assert columns(history)["phi_speed"] == pytest.approx([0] + [-0.2] * 14)
 
 

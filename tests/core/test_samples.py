@@ -11,10 +11,13 @@ from nextgaze.core.messages import MessageReader
 from nextgaze.core.protocol import Config, MessageLimits, Sample
 
 
+class FieldReader(MessageReader):
+    def _check(self, *_):
+        """These tests are of each sample's own fields."""
+
+
 def read_samples(json):
-    reader = MessageReader(Config(), None, MessageLimits())
-    reader._check = lambda *_: None  # these tests are of each sample's own fields
-    return reader.parse(json).samples
+    return FieldReader(Config(), None, MessageLimits()).parse(json).samples
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["NaN", "1"])

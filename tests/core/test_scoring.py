@@ -34,7 +34,7 @@ def test_a_live_session_scores_as_evaluate_does(tracker):
         session.add(sample := Sample(**fields), None, 0.0)
         session.ask(sample)
         model.run([session.history])
-        session.settle(session.answer())
+        session.answer()
     session.scorer.score()  # as closing a session does
     live = Scores(*map(np.concatenate, zip(*batches, strict=True)))
     replies = predict(model, recording, 40)

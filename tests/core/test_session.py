@@ -29,9 +29,7 @@ class Driver:
         self.session.accept(parsed, self.now_s)
         self.session.ask(parsed.samples[-1])
         model().run([self.session.history])
-        prediction = self.session.answer()
-        self.session.settle(prediction)
-        return prediction
+        return self.session.answer()
 
 
 def warm(**config):

@@ -24,7 +24,9 @@ def model():
 @pytest.fixture
 def service(model):
     service = Service(model, Settings())
-    service.scheduler.wake = Mock()  # `predict` takes each turn itself
+    service.scheduler._loop = Mock(
+        call_soon=lambda turn: turn()
+    )  # each message is answered at once
     return service
 
 
@@ -39,9 +41,6 @@ def predict(service, session, rows):
         sample = {"t": 1 + row / 100, "gaze": [row / 10, 0], "horizon_ms": 50}
         session.channel.is_blocked = session.channel.resume_reading.return_value = False
         session.receive(orjson.dumps(sample), None)
-        assert session.poll(0)
-        service.model.run([session.core.history])
-        session.deliver(0, 0)
         replies.append(orjson.loads(session.channel.send.call_args.args[0]))
     return replies
 

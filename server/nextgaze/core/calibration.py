@@ -1,9 +1,10 @@
 """Corrects a model by the session's own record, to a steady radius with the coverage asked for."""
 
-from collections.abc import Callable, Iterable, Mapping
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, islice, pairwise
 from math import copysign, exp, expm1, inf, nan
 from struct import Struct
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,12 +37,12 @@ _AWAKENING = 8.0
 _GARBAGE_DEG = 8.0  # no eye keeps moving this far
 
 # These were chosen on trackers that weren't trained on. No gain is 0, which would hide the steps.
-_GAINS = np.array([1.0, 0.7, 0.45, 0.2, 0.001])
+GAINS = 1.0, 0.7, 0.45, 0.2, 0.001
 _MAX_RATIO = 0.95  # to hold-last's error; while the whole steps do better, they are left alone
 _MEMORY_S, _MIN_RECORD_S = 20.0, 3.0
 
-SCORED_TOGETHER = 10
-"""So many sessions' batches take four times as long as one, and still delay no reply much."""
+# So many sessions' batches take three times as long as one, and still delay no reply much.
+_SCORED_TOGETHER = 10
 
 # A batch's cost hardly depends on its size. A new session has the most to learn, so its batches
 # start shorter.
@@ -60,28 +61,44 @@ def unsure_radius_deg(horizon_ms: float) -> float:
     return _UNSURE_DEG + _UNSURE_DEG_PER_MS * horizon_ms
 
 
+class Totals(NamedTuple):
+    """Sums over the scored replies of one session's batch."""
+
+    replies: float
+    hold_last_deg: float
+    garbage: float
+    moved: float
+    """Replies after which the gaze moved. A hung tracker says nothing of the radius."""
+    missed: float
+    visible_moved: float
+    visible_missed: float
+
+
 class Fallback:
     """Shortens a model's steps towards hold-last in a session where they don't pay."""
 
     def __init__(self) -> None:
         self.gain = 1.0
         """The share of the model's step to take."""
-        self._errors_deg = np.zeros(len(_GAINS))  # what each gain would have had of late
+        self._errors_deg = [0.0] * len(GAINS)  # what each gain would have had of late
         self._record_s = 0.0
 
-    def learn(self, steps: Floats, true_steps: Floats, seconds: float) -> None:
-        """Takes (m, 2) whole steps that were predicted over so many seconds, and the eye's own."""
-        misses = np.multiply.outer(_GAINS, steps) - true_steps
-        self._errors_deg *= exp(-seconds / _MEMORY_S)
-        self._errors_deg += abs(misses.view(complex)).sum(axis=(1, 2))
+    def learn(self, errors_deg: Sequence[float], seconds: float) -> None:
+        """Takes the summed error that each of `GAINS` would have had over so many seconds."""
+        kept, pairs = exp(-seconds / _MEMORY_S), zip(self._errors_deg, errors_deg, strict=True)
+        errors_deg = self._errors_deg = [kept * old + new for old, new in pairs]
         self._record_s += seconds
-        is_losing = self._errors_deg[0] > _MAX_RATIO * self._errors_deg[-1]
-        best = self._errors_deg.argmin() if is_losing and self._record_s > _MIN_RECORD_S else 0
-        self.gain = float(_GAINS[best])
+        is_losing = errors_deg[0] > _MAX_RATIO * errors_deg[-1] and self._record_s > _MIN_RECORD_S
+        self.gain = GAINS[errors_deg.index(min(errors_deg))] if is_losing else 1.0
 
 
 class Calibration:
     """Adaptive conformal prediction: each miss widens the radius, and each hit narrows it."""
+
+    __slots__ = (
+        "_counts_all", "_coverage", "_evidence", "_fallback", "_growth", "_has_floor", "_log_scale",
+        "_replied_ms", "_usual_deg", "_was_lost", "gain", "horizon_ms", "max_deg", "uncapped_deg",
+    )  # fmt: skip
 
     def __init__(self, config: Config, falls_back: bool = False) -> None:
         self.gain = 1.0
@@ -121,12 +138,12 @@ class Calibration:
         self._was_lost = not history.has_gaze
         return radius_deg if radius_deg < self.max_deg else self.max_deg
 
-    def learn(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
-        """Takes m scores from so many seconds, with the model's (m, 2) steps and the eye's own."""
-        if 2 * np.count_nonzero(scores.hold_last_deg > _GARBAGE_DEG) <= len(steps):
-            self._learn_scale(scores, seconds)
+    def learn(self, totals: Totals, errors_deg: Sequence[float], seconds: float) -> None:
+        """Takes a batch's results. The last two arguments are those of `Fallback.learn`."""
+        if 2 * totals.garbage <= totals.replies:
+            self._learn_scale(totals, seconds)
             if self._fallback:
-                self._fallback.learn(steps, true_steps, seconds)
+                self._fallback.learn(errors_deg, seconds)
 
     def apply(self) -> None:
         """Makes what has been learnt count, from the next reply on."""
@@ -138,19 +155,17 @@ class Calibration:
         step = radius_deg - self.uncapped_deg
         return radius_deg if abs(step) < limit else self.uncapped_deg + copysign(limit, step)
 
-    def _learn_scale(self, scores: Scores, seconds: float) -> None:
+    def _learn_scale(self, totals: Totals, seconds: float) -> None:
         """Moves the scale by the misses beyond those allowed, by less as evidence builds up."""
-        hold_last_deg = scores.hold_last_deg
-        mean_deg = float(hold_last_deg.sum()) / len(hold_last_deg)
+        mean_deg = totals.hold_last_deg / totals.replies
         if mean_deg > _AWAKENING * self._usual_deg and self._log_scale < 0.0:
             # What was learnt from a headset on a desk doesn't hold for its wearer.
             self._log_scale = self._evidence = 0.0
         self._usual_deg += (0.1 if self._evidence else 1.0) * (mean_deg - self._usual_deg)
-        has_moved = hold_last_deg > SAME_DEG  # a hung tracker says nothing of the radius
-        counts = has_moved & (self._counts_all | scores.is_visible)
-        weight = min(1.0, (1.0 + seconds * _INDEPENDENT_HZ) / len(counts))
-        allowed = weight * (1.0 - self._coverage) * np.count_nonzero(counts)
-        misses = weight * np.count_nonzero(counts & (scores.error_deg > scores.radius_deg))
+        weight = min(1.0, (1.0 + seconds * _INDEPENDENT_HZ) / totals.replies)
+        counted = totals.moved if self._counts_all else totals.visible_moved
+        allowed = weight * (1.0 - self._coverage) * counted
+        misses = weight * (totals.missed if self._counts_all else totals.visible_missed)
         self._evidence = min(self._evidence + allowed, _MAX_MISSES)
         log_scale = self._log_scale + (misses - allowed) / (_PRIOR_MISSES + self._evidence)
         self._log_scale = min(max(log_scale, _MIN_LOG_SCALE), _MAX_LOG_SCALE)
@@ -159,13 +174,20 @@ class Calibration:
 class Scorer:
     """Keeps one session's samples and replies until the replies can be scored."""
 
+    __slots__ = (
+        "_counts_from_ms", "_replied_ms", "_replies", "_samples", "batch_end_ms", "calibration",
+        "on_scores", "queue",
+    )  # fmt: skip
+
     def __init__(self, calibration: Calibration) -> None:
         self.on_scores: list[Callable[[Scores], object]] = []
-        self.replied_ms = -inf
+        self.queue: ScoreQueue | None = None
+        """Where a batch waits for others. Without one, `add_reply` scores it alone."""
+        self._replied_ms = -inf
         self.batch_end_ms = _FIRST_BATCH_MS - _GRACE_MS
         """It is infinite once the batch has been scored."""
         self._counts_from_ms = _FIRST_BATCH_MS
-        self._calibration = calibration
+        self.calibration = calibration
         self._samples, self._replies = bytearray(), bytearray()
 
     def add_sample(self, gaze: Angles | None, ms: float) -> None:
@@ -174,20 +196,24 @@ class Scorer:
         theta, phi = gaze or _NO_GAZE
         self._samples += _pack_sample(ms, theta, phi)
 
-    def add_reply(self, theta: float, phi: float, ms: float) -> bool:
-        """Notes the prediction that went with the last radius. Returns whether a batch waits."""
-        calibration = self._calibration
-        if ms != self.replied_ms:  # a repeated sample counts once
-            self.replied_ms = ms
+    def add_reply(self, theta: float, phi: float, ms: float) -> None:
+        """Notes the prediction that went with the last radius."""
+        calibration = self.calibration
+        if ms != self._replied_ms:  # a repeated sample counts once
+            self._replied_ms = ms
             self._replies += _pack_reply(
                 ms, calibration.horizon_ms, theta, phi, calibration.uncapped_deg, calibration.gain
             )
         if ms > self._counts_from_ms:
-            score_batches([self])
+            if self.queue:
+                self.queue.pop(self, None)
+            if self.batch_end_ms < inf:
+                _score({self: self.batch_end_ms})
             calibration.apply()
             self._counts_from_ms = ms + min(_FIRST_BATCH_MS + _BATCH_GROWTH * ms, _MAX_BATCH_MS)
             self.batch_end_ms = self._counts_from_ms - _GRACE_MS
-        return ms > self.batch_end_ms
+        elif ms > self.batch_end_ms and self.queue is not None:
+            self.queue[self] = self.batch_end_ms
 
     def score(self) -> None:
         """Scores all the replies whose time has come."""
@@ -206,21 +232,17 @@ class Scorer:
         self._samples, self._replies = bytearray(samples[max(first, 0) :]), bytearray(waiting)
         return samples, replies[is_due]
 
-    def report(self, scores: Scores, steps: Floats, true_steps: Floats, seconds: float) -> None:
-        """Passes on a batch's results. The arguments are those of `Calibration.learn`."""
-        self._calibration.learn(scores, steps, true_steps, seconds)
-        sent = scores._replace(radius_deg=np.minimum(scores.radius_deg, self._calibration.max_deg))
-        for notify in self.on_scores:
-            notify(sent)
 
+class ScoreQueue(dict[Scorer, float]):
+    """Batches that wait to be scored, oldest first, each with its end."""
 
-def score_batches(scorers: Iterable[Scorer]) -> None:
-    """Scores the batches that wait now, which `add_reply` would otherwise do a little later."""
-    ends_ms = {each: each.batch_end_ms for each in scorers if each.replied_ms > each.batch_end_ms}
-    for scorer in ends_ms:
-        scorer.batch_end_ms = inf
-    if ends_ms:
-        _score(ends_ms)
+    def score_some(self, at_least: int = _SCORED_TOGETHER) -> None:
+        if len(self) >= at_least:
+            oldest = dict(islice(self.items(), _SCORED_TOGETHER))
+            for scorer in oldest:
+                del self[scorer]
+                scorer.batch_end_ms = inf
+            _score(oldest)
 
 
 def _score(until_ms: Mapping[Scorer, float]) -> None:
@@ -237,9 +259,18 @@ def _score(until_ms: Mapping[Scorer, float]) -> None:
     is_known, scores, truth = path.score(rows, replies[:, 1], replies[:, 2:4], replies[:, 4])
     known, held = np.flatnonzero(is_known), path.gaze[rows]
     steps, true_steps = ((replies[:, 2:4] - held) / replies[:, 5:])[known], (truth - held)[known]
+    errors_deg = abs((np.multiply.outer(GAINS, steps) - true_steps).view(complex)[..., 0])
+    error_deg, hold_last_deg, radius_deg, is_visible, _ = scores
+    moved = hold_last_deg > SAME_DEG
+    missed = moved & (error_deg > radius_deg)
+    columns = hold_last_deg, hold_last_deg > _GARBAGE_DEG, moved, missed
+    terms = np.vstack([*columns, moved & is_visible, missed & is_visible, errors_deg])
     bounds = pairwise(known.searchsorted([0, *accumulate(counts)]).tolist())
     for scorer, due, (first, end) in zip(until_ms, dues, bounds, strict=True):
         if end > first:
-            own, seconds = slice(first, end), float(due[-1, 0] - due[0, 0]) / 1e3
-            own_scores = Scores._make(column[own] for column in scores)
-            scorer.report(own_scores, steps[own], true_steps[own], seconds)
+            sums, seconds = terms[:, first:end].sum(axis=1).tolist(), (due[-1, 0] - due[0, 0]) / 1e3
+            scorer.calibration.learn(Totals(end - first, *sums[:6]), sums[6:], float(seconds))
+            own = Scores._make([column[first:end] for column in scores])
+            np.minimum(own.radius_deg, scorer.calibration.max_deg, out=own.radius_deg)  # as sent
+            for notify in scorer.on_scores:
+                notify(own)

@@ -1,7 +1,7 @@
 """Puts a session's samples in order, whatever the tracker's times do."""
 
 from collections import deque
-from math import inf
+from math import inf, nan
 from statistics import median
 
 from nextgaze.core.errors import ProtocolError
@@ -26,6 +26,11 @@ _TINY_GAP_MS = 0.1  # no tracker runs at 10 kHz
 class Clock:
     """`t` is the newest sample's time on the client's clock; `ms` is ours, and never goes back."""
 
+    __slots__ = (
+        "_arrived_s", "_gaps_ms", "_guessed", "_known_t", "_long_gaps", "_sent_t",
+        "_sent_tiny_gaps", "_unit", "ms", "t", "tiny_gaps", "unit_ms",
+    )  # fmt: skip
+
     def __init__(self, time_unit: str) -> None:
         self._unit = time_unit
         self.unit_ms = UNIT_MS[time_unit]
@@ -35,7 +40,7 @@ class Clock:
         self._known_t: int | float | None = None  # the newest `t` that was no guess
         self._guessed = False
         self._gaps_ms: deque[float] = deque(maxlen=9)
-        self._sent_t: int | float | None = None
+        self._sent_t: int | float = nan
         self._long_gaps = self._sent_tiny_gaps = 0
         self.tiny_gaps = 0
         """How many gaps in a row were too short to be a tracker's."""
@@ -43,14 +48,10 @@ class Clock:
     def check_unit(self, samples: list[Sample]) -> None:
         """Refuses times in the wrong unit, which would otherwise never get a useful reply."""
         for sample in samples:
-            t = sample.t
-            if self._sent_t is None:
-                self._sent_t = t
-            elif t and t != self._sent_t:
-                gap_ms = abs(t - self._sent_t) * self.unit_ms
+            if (t := sample.t) and t != self._sent_t:
+                gap_ms, self._sent_t = abs(t - self._sent_t) * self.unit_ms, t
                 self._long_gaps = self._long_gaps + 1 if gap_ms > _LONG_GAP_MS else 0
                 self._sent_tiny_gaps = self._sent_tiny_gaps + 1 if gap_ms < _TINY_GAP_MS else 0
-                self._sent_t = t
         if self._long_gaps >= _MAX_LONG_GAPS:
             gaps = f"{_MAX_LONG_GAPS} gaps were each over 2 s"
         elif self._sent_tiny_gaps >= _MAX_TINY_GAPS and self._unit != "s":

@@ -12,12 +12,13 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from nextgaze.core.errors import ProtocolError, quoted
-from nextgaze.core.manifest import FrameInput, Patch
+from nextgaze.core.manifest import FrameInput
 from nextgaze.core.protocol import Buffer, FrameConfig, MessageLimits
 
 Source = tuple[Buffer, int, int]
 """A frame as it was sent, with its width and height."""
-Picture = tuple[bytes, cv2.typing.MatLike, float, float]
+Image = cv2.typing.MatLike
+Picture = tuple[bytes, Image, tuple[float, float]]
 """The whole view at the model's size, the image that patches are cut from, and the tangents of half
 the horizontal and vertical fields of view."""
 
@@ -39,13 +40,19 @@ cv2.setNumThreads(0)
 
 
 class PictureReader:
+    __slots__ = (
+        "_conversion", "_flips", "_format", "_halvings", "_is_encoded", "_max_pixels", "_mode",
+        "_raw_bytes", "_raw_shape", "_size", "_tan_x", "_view_size",
+    )  # fmt: skip
+
     def __init__(self, sent: FrameConfig, wanted: FrameInput | None, limits: MessageLimits) -> None:
         """Refuses a raw format whose frames could never be sent within the limits."""
         wanted = wanted or _UNUSED
-        self._sent = sent
+        self._format, self._flips = sent.format, sent.flip_y
         self._view_size = self._size = wanted.width, wanted.height
         if wanted.patch:
             self._size = wanted.patch.frame_width, wanted.patch.frame_height
+        self._halvings = range(int(log2(self._size[0] / wanted.width)))
         self._max_pixels = limits.frame_pixels
         self._is_encoded = sent.format == "encoded"
         channels, to_grey, to_rgb = _LAYOUTS[sent.format]
@@ -73,23 +80,28 @@ class PictureReader:
             raise ProtocolError(
                 "invalid_frame",
                 f"frame: got {len(data)} bytes, expected {self._raw_bytes} for "
-                f"{width}×{height} {self._sent.format}; a new size needs a new config",
+                f"{width}×{height} {self._format}; a new size needs a new config",
             )
         return data, width, height
 
     def read(self, source: Source) -> Picture:
         data, width, height = source
-        image: cv2.typing.MatLike
+        image: Image
         image = self._decode(data) if self._is_encoded else np.ndarray(self._raw_shape, "u1", data)
         if self._conversion is not None:
             image = cv2.cvtColor(image, self._conversion)
-        if self._sent.flip_y:
+        if self._flips:
             image = cv2.flip(image, 0)
-        image = _scale(image, self._size)
+        for size in _steps(image.shape, self._size):
+            image = cv2.resize(image, size)
         if image.base is not None:
-            image = image.copy()  # the ring must not keep the whole message alive
-        view = _scale(image, self._view_size).tobytes()
-        return view, image, self._tan_x, self._tan_x * height / width
+            image = image.copy()  # the history must not keep the whole message alive
+        view = image
+        for _ in self._halvings:  # given as a factor, even an odd height takes OpenCV's fast way
+            view = cv2.resize(view, None, None, 0.5, 0.5)
+        for size in _steps(view.shape, self._view_size):
+            view = cv2.resize(view, size)
+        return view.tobytes(), image, (self._tan_x, self._tan_x * height / width)
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self._max_pixels:
@@ -98,7 +110,7 @@ class PictureReader:
                 f"frame: got {width}×{height}, expected at most {self._max_pixels} pixels",
             )
 
-    def _decode(self, data: Buffer) -> cv2.typing.MatLike:
+    def _decode(self, data: Buffer) -> Image:
         """Pillow decodes, since OpenCV's decoders print their complaints on stderr."""
         file = _open(data)
         try:
@@ -117,23 +129,17 @@ class PictureReader:
             ) from None
 
 
-def cut_patches(pictures: Sequence[Picture], x: float, y: float, patch: Patch) -> bytes:
-    """The same part of each picture, centred as near as fits on (x, y), which run from -1 to 1."""
-    rows = _span(1.0 - y, patch.height, patch.frame_height)
-    columns = _span(1.0 + x, patch.width, patch.frame_width)
-    return b"".join([picture[1][rows, columns].tobytes() for picture in pictures])
+def cut_patches(images: Sequence[Image], x: float, y: float, size: tuple[int, int]) -> bytes:
+    """The same part of each image, centred as near as fits on (x, y), which run from -1 to 1."""
+    shape = images[0].shape
+    part = _span(1.0 - y, size[1], shape[0]), _span(1.0 + x, size[0], shape[1])
+    return b"".join([image[part].tobytes() for image in images])
 
 
 def _span(halves: float, size: int, whole: int) -> slice:
     """So many pixels around a place that is given in halves of the whole, or as near as fits."""
     first = min(max(round(0.5 * (halves * whole - size)), 0), whole - size)
     return slice(first, first + size)
-
-
-def _scale(image: cv2.typing.MatLike, size: tuple[int, int]) -> cv2.typing.MatLike:
-    for step in _steps(image.shape, size):
-        image = cv2.resize(image, step)
-    return image
 
 
 @lru_cache(256)

@@ -94,19 +94,15 @@ def drift(turn: Vector, gaze: Angles) -> Angles:
     return theta_drift, x - right * (z + y * up) / (1.0 + up * up)
 
 
-def _length(components: Sequence[Any]) -> float:
-    """The length of what a tracker sent, which is below infinity only if all of it is finite."""
-    try:
-        return hypot(*components)
-    except TypeError:  # null or "NaN"
-        return inf
-
-
-def read_rotation(components: Sequence[Any] | None, axes: Axes) -> Quaternion | None:
+def read_rotation(components: Any, axes: Axes) -> Quaternion | None:
     """A unit quaternion in our axes, or None if the tracker had none."""
-    if components is None or not 0.0 < (length := _length(components)) < inf:
+    try:
+        x, y, z, w = components
+        length = hypot(x, y, z, w)
+    except TypeError:  # null or "NaN"
         return None
-    x, y, z, w = components
+    if not 0.0 < length < inf:
+        return None
     return axes.quaternion(x / length, y / length, z / length, w / length)
 
 
@@ -117,7 +113,10 @@ def read_direction(components: Sequence[Any] | None, axes: Axes) -> Vector | Non
     if len(components) == 4:
         rotation = read_rotation(components, axes)
         return rotation and rotate(rotation, FORWARD)
-    length = _length(components)
+    try:
+        length = hypot(*components)
+    except TypeError:  # null or "NaN"
+        return None
     if len(components) == 2:
         return direction(*components) if length < inf else None
     if not 0.0 < length < inf:
@@ -138,8 +137,10 @@ def read_gaze(
     sent: Sequence[Any] | None, pose: Quaternion | None, axes: Axes, in_world: bool
 ) -> Angles | None:
     """A sample's (θ, φ) in the head's frame, or None for no gaze. World gaze needs a pose."""
-    if not in_world and sent is not None and len(sent) == 2 and _length(sent) < _SURELY_OPEN_DEG:
-        return float(sent[0]), float(sent[1])
+    if not in_world and sent is not None and len(sent) == 2:
+        theta, phi = sent
+        if type(theta) is type(phi) is float and hypot(theta, phi) < _SURELY_OPEN_DEG:
+            return theta, phi
     gaze = read_direction(sent, axes)
     if gaze and in_world:
         gaze = pose and rotate(inverse(pose), gaze)

@@ -7,7 +7,7 @@ from collections import deque
 from math import dist, hypot, inf, tan
 from struct import Struct
 
-from nextgaze.core.frames import Picture, cut_patches
+from nextgaze.core.frames import Image, Picture, cut_patches
 from nextgaze.core.geometry import RADIANS, Angles, Quaternion, Vector, drift, turn_deg
 from nextgaze.core.manifest import COLUMNS, WINDOW, Manifest
 
@@ -36,41 +36,8 @@ _pack_camera, _pack_query = (Struct(f"{len(COLUMNS[n])}f").pack for n in ("camer
 
 FrameRun = tuple[int, bytes, bytes, bytes]
 """The index of a sample in `rows`, and the pixels, patches and camera row of its new frame."""
-
-
-class _Trail:
-    """The gaze points of the last moments, which tell whether the eye is still."""
-
-    def __init__(self) -> None:
-        self._points: deque[complex] = deque()  # θ + φi
-        self._times_ms: deque[float] = deque()
-        self._unseen_ms = inf  # the time of the first sample, or of the newest without gaze
-
-    def clear(self, ms: float) -> None:
-        self._points.clear()
-        self._times_ms.clear()
-        self._unseen_ms = ms
-
-    def add(self, gaze: Angles, step_deg: float, ms: float) -> bool:
-        """Returns whether the gaze has stayed close to this point."""
-        points, times_ms, since_ms = self._points, self._times_ms, ms - STILL_MS
-        theta, phi = gaze
-        here = theta + phi * 1j
-        if not points or ms - times_ms[-1] > _TRAIL_GAP_MS:
-            points.append(here)
-            times_ms.append(ms)
-        while times_ms[0] <= since_ms:
-            points.popleft()
-            times_ms.popleft()
-        if self._unseen_ms > since_ms:
-            self._unseen_ms = min(self._unseen_ms, ms)
-            return False
-        # Away from the centre, a degree of θ or φ is less than a degree of arc.
-        limit_deg = STILL_DEG * (1.0 + (theta * theta + phi * phi) / 5000.0)
-        for point in points:
-            if abs(point - here) > limit_deg:
-                return False
-        return step_deg <= limit_deg
+_Point = tuple[float, complex]
+"""A time in ms, and θ + φi."""
 
 
 class History:
@@ -80,10 +47,18 @@ class History:
     so that it can be asked about again, and puts the state that follows it in `next_state`.
     """
 
+    __slots__ = (
+        "_drift", "_frame_gap_ms", "_frame_ms", "_has_new_frame", "_has_turn", "_images",
+        "_needs_frames", "_owes_window", "_pack_sample", "_patch", "_pose", "_pose_ms", "_tangents",
+        "_trail", "_turn_rate", "_unseen_ms", "_window", "count", "frame_runs", "frames", "gazes",
+        "has_gaze", "is_still", "last_good", "lost_ms", "next_state", "output", "prepared", "query",
+        "rows", "state", "unchanged_ms",
+    )  # fmt: skip
+
     def __init__(self, manifest: Manifest, last_good: Angles | None = None) -> None:
-        self.gazes: deque[tuple[float, Angles]] = deque(maxlen=WINDOW)
-        """The last ten gaze points, each after its time in ms."""
-        self.frames: deque[Picture] = deque(maxlen=WINDOW)
+        self.gazes: deque[_Point] = deque(maxlen=WINDOW)
+        self.frames: deque[bytes] = deque(maxlen=WINDOW)
+        """The last ten frames, at the model's size."""
         self.count = 0
         self.last_good = last_good
         self.has_gaze = False
@@ -91,7 +66,8 @@ class History:
         self.unchanged_ms = 0.0
         self.is_still = False
         """Whether the gaze has stayed close to where it is now. The region is then kept steady."""
-        self._trail = _Trail()
+        self._trail: deque[_Point] = deque()  # the gaze of the last STILL_MS
+        self._unseen_ms = inf  # the time of the first sample, or of the newest without gaze
 
         self.state = bytes(4 * manifest.state_size)
         self.next_state: bytes | None = None
@@ -103,16 +79,18 @@ class History:
         self.prepared: tuple[bytes, bytes] | None = None
         """See `Model.look_ahead`."""
 
-        self._window = range(-manifest.frame.window if manifest.frame else 0, 0)
-        self._patch = manifest.frame.patch if manifest.frame else None
+        frame = manifest.frame
+        self._window = range(-frame.window if frame else 0, 0)
+        self._patch = (frame.patch.width, frame.patch.height) if frame and frame.patch else None
+        self._images: deque[Image] = deque(maxlen=len(self._window) if self._patch else 0)
         # Each row ends with room for what `frame.onnx` makes of the sample's frame.
-        room = 4 * manifest.frame.features if manifest.frame else 0
+        room = 4 * frame.features if frame else 0
         self._pack_sample = Struct(f"{len(COLUMNS['sample'])}f{room}x").pack
         self._needs_frames = manifest.needs_frames
         self._pose: Quaternion | None = None
         self._pose_ms = self._frame_ms = self._frame_gap_ms = 0.0
         self._turn_rate: Vector = (0.0, 0.0, 0.0)
-        self._drift = 0.0, 0.0
+        self._drift = self._tangents = 0.0, 0.0
         self._has_turn = self._has_new_frame = self._owes_window = False
 
     def add_pose(self, pose: Quaternion | None, ms: float) -> None:
@@ -123,10 +101,12 @@ class History:
             self._has_turn, self._drift = False, (0.0, 0.0)
         elif pose and gap_ms >= MIN_POSE_GAP_MS:
             x, y, z = turn_deg(self._pose, pose)
-            if hypot(x, y, z) >= SAME_DEG:
+            if (angle_deg := hypot(x, y, z)) >= SAME_DEG:
                 rate = x / gap_ms, y / gap_ms, z / gap_ms
                 # A snap turn or a recentring moves the pose and not the head, whose turn goes on.
-                if self._is_head_turn(rate, gap_ms):
+                jolt = dist(rate, self._turn_rate) - _JITTER_DEG_PER_MS - _NECK_DEG_PER_MS2 * gap_ms
+                is_smooth = jolt < 0.0 or jolt < 0.5 * hypot(*self._drift)
+                if is_smooth and angle_deg < _MAX_TURN_DEG_PER_MS * gap_ms:
                     self._drift = drift(rate, self.last_good or (0.0, 0.0))
                 self._pose, self._pose_ms, self._turn_rate, self._has_turn = pose, ms, rate, True
 
@@ -134,7 +114,9 @@ class History:
         """A frame that is no newer than the last is ignored."""
         gap_ms = ms - self._frame_ms
         if self._window and (gap_ms >= SAME_TIME_MS or not self.frames):
-            self.frames.append(picture)
+            view, image, self._tangents = picture
+            self.frames.append(view)
+            self._images.append(image)
             self._frame_ms, self._frame_gap_ms, self._has_new_frame = ms, gap_ms, True
 
     def add_gaze(self, gaze: Angles | None, gap_ms: float, ms: float) -> None:
@@ -143,8 +125,7 @@ class History:
             self.state, self.next_state, self.rows = self.next_state, None, []
         before_theta, before_phi = self.last_good or (0.0, 0.0)
         has_step = self._note_gaze(gaze, gap_ms, ms)
-        theta, phi = gaze = gaze or (before_theta, before_phi)
-        self.gazes.append((ms, gaze))
+        theta, phi = gaze or (before_theta, before_phi)
         has_frame = (self._has_new_frame or self._needs_frames) and self._note_frame(ms)
         if gap_ms < MIN_GAP_MS:
             gap_ms = MIN_GAP_MS
@@ -180,48 +161,56 @@ class History:
             self._owes_window = True
             if self.frames and not is_new:
                 self.frames.append(self.frames[-1])
+                self._images += [*self._images][-1:]
             return False
         if self._frame_gap_ms > MAX_FRAME_AGE_MS or ms - self._frame_ms > MAX_FRAME_AGE_MS:
             return False
-        if len(self.frames) == 1 or len(self.frames) < len(self._window):
+        if (count := len(self.frames)) == 1 or count < len(self._window):
             return False
         self._queue_frame(len(self.rows))
         return True
 
     def _queue_frame(self, index: int) -> None:
         # A late frame is matched with where the eye was when it was drawn.
-        for gaze_ms, (theta, phi) in reversed(self.gazes):  # noqa: B007
+        for gaze_ms, gaze in reversed(self.gazes):  # noqa: B007
             if gaze_ms < self._frame_ms + SAME_TIME_MS:
                 break
-        window = [self.frames[at] for at in self._window]
-        _, _, tan_x, tan_y = window[-1]
-        x, y = tan(theta * RADIANS) / tan_x, tan(phi * RADIANS) / tan_y
-        gap_ms = max(self._frame_gap_ms, _MIN_FRAME_GAP_MS)
+        tan_x, tan_y = self._tangents
+        x, y = tan(gaze.real * RADIANS) / tan_x, tan(gaze.imag * RADIANS) / tan_y
+        if (gap_ms := self._frame_gap_ms) < _MIN_FRAME_GAP_MS:
+            gap_ms = _MIN_FRAME_GAP_MS
         self.frame_runs.append((
             index,
-            b"".join([picture[0] for picture in window]),
-            cut_patches(window, x, y, self._patch) if self._patch else b"",
+            b"".join(map(self.frames.__getitem__, self._window)),
+            cut_patches(self._images, x, y, self._patch) if self._patch else b"",
             _pack_camera(gap_ms, tan_x, tan_x / gap_ms, tan_y / gap_ms, x, y),
         ))  # fmt: skip
 
     def _note_gaze(self, gaze: Angles | None, gap_ms: float, ms: float) -> bool:
         """Follows losses, hangs and stillness. Returns whether the eye stepped here."""
-        before, had_gaze, unchanged_ms = self.last_good, self.has_gaze, self.unchanged_ms
+        theta, phi = gaze or self.last_good or (0.0, 0.0)
+        here, trail, since_ms = theta + phi * 1j, self._trail, ms - STILL_MS
+        self.gazes.append(point := (ms, here))
         self.count += 1
-        self.has_gaze, self.unchanged_ms = gaze is not None, 0.0
-        if not gaze:
-            self.lost_ms += gap_ms
-            self.is_still = False
-            self._trail.clear(ms)
+        if gaze is None or not self.has_gaze:
+            self.has_gaze, self.is_still, self.unchanged_ms = gaze is not None, False, 0.0
+            self.lost_ms = 0.0 if gaze else self.lost_ms + gap_ms
+            self._unseen_ms = min(self._unseen_ms, ms) if gaze else ms
+            self._trail, self.last_good = deque([point]), gaze or self.last_good
             return False
-        self.last_good, self.lost_ms = gaze, 0.0
-        step_deg = dist(gaze, before) if before and had_gaze else inf
-        self.is_still = self._trail.add(gaze, step_deg, ms)
-        if step_deg < SAME_DEG:
-            self.unchanged_ms = unchanged_ms + gap_ms
-            return True
-        return had_gaze and unchanged_ms < HUNG_MS
-
-    def _is_head_turn(self, rate: Vector, gap_ms: float) -> bool:
-        max_change = _JITTER_DEG_PER_MS + _NECK_DEG_PER_MS2 * gap_ms + 0.5 * hypot(*self._drift)
-        return hypot(*rate) < _MAX_TURN_DEG_PER_MS and dist(rate, self._turn_rate) < max_change
+        step_deg, self.last_good = abs(here - self.gazes[-2][1]), gaze
+        if ms - trail[-1][0] > _TRAIL_GAP_MS:
+            trail.append(point)
+        while trail[0][0] <= since_ms:
+            trail.popleft()
+        # Away from the centre, a degree of θ or φ is less than a degree of arc.
+        limit_deg = STILL_DEG * (1.0 + (theta * theta + phi * phi) / 5000.0)
+        for _, earlier in trail:
+            if abs(earlier - here) > limit_deg:
+                self.is_still = False
+                break
+        else:
+            self.is_still = step_deg <= limit_deg and self._unseen_ms <= since_ms
+        was_hung = self.unchanged_ms >= HUNG_MS
+        self.unchanged_ms = self.unchanged_ms + gap_ms if step_deg < SAME_DEG else 0.0
+        return step_deg < SAME_DEG or not was_hung

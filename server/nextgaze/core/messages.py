@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from nextgaze.core.errors import ProtocolError, quoted
 from nextgaze.core.frames import Picture, PictureReader, Source
 from nextgaze.core.manifest import FrameInput
-from nextgaze.core.protocol import LENGTH, MAX_SEQ, MIN_SEQ, Buffer, Config, MessageLimits, Sample
+from nextgaze.core.protocol import MAX_SEQ, MIN_SEQ, Buffer, Config, MessageLimits, Sample
 
 _MAX_COMMAS = 15  # in a sample that has every field, with the one that follows it
 _MIN_FRAMES = 16  # of an array's newest frames are decoded, however large they are
@@ -37,18 +37,20 @@ class Message(Struct, gc=False):
 
 def unpack(data: bytes) -> tuple[bytes, Buffer]:
     """The JSON of a binary message, and its frame without a copy, which is empty if it has none."""
-    end = 4 + (LENGTH.unpack_from(data)[0] if len(data) >= 4 else 0)
-    if end > len(data):
+    end, size = 4 + int.from_bytes(data[:4], "little"), len(data)
+    if end > size:
         raise ProtocolError(
             "invalid_sample",
-            f"the binary message has {len(data)} bytes, but its length prefix asks for {end}; "
+            f"the binary message has {size} bytes, but its length prefix asks for {end}; "
             "expected four little-endian bytes with the JSON's length, the JSON, then the frame",
         )
-    return data[4:end], memoryview(data)[end:] if end < len(data) else b""
+    return data[4:end], memoryview(data)[end:] if end < size else b""
 
 
 class MessageReader:
     """Reads one session's messages. It holds no changing state, so any thread may call it."""
+
+    __slots__ = ("_max_pixels", "_max_samples", "_needs_head", "pictures")
 
     def __init__(self, config: Config, wanted: FrameInput | None, limits: MessageLimits) -> None:
         self._max_samples, self._max_pixels = limits.samples, limits.frame_pixels

@@ -125,8 +125,9 @@ class Rivals:
     def add(self, scores: Scores) -> None:
         speeds = self._SPEEDS.searchsorted(scores.speed_deg_per_s, "right") - 1
         errors = self._ERRORS_DEG.searchsorted(scores.hold_last_deg, "right")
-        np.add.at(self.counts[:, 0], speeds, 1)
-        np.add.at(self.counts, (speeds[scores.is_visible], errors[scores.is_visible]), 1)
+        firsts = speeds * self.counts.shape[1]
+        cells = np.append(firsts, (firsts + errors)[scores.is_visible])
+        self.counts += np.bincount(cells, minlength=self.counts.size).reshape(self.counts.shape)
 
     def areas_deg2(self, visible_coverage: float, fovea_deg: float) -> tuple[float, float]:
         """The mean area of the circle, and of the best rule, at this coverage."""

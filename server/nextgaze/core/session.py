@@ -1,4 +1,4 @@
-"""One headset's state. A message takes four steps: `accept`, `ask`, `answer` and `settle`.
+"""One headset's state. A message takes three steps: `accept`, `ask` and `answer`.
 
 The model runs on the session's `history` between `ask` and `answer`. That is the only part that may
 happen on another thread, and the session must be left alone meanwhile.
@@ -23,6 +23,12 @@ _MAX_ANGLE_DEG = 85.0  # a step past this is no eye's, and past 90° θ and φ m
 
 
 class Session:
+    __slots__ = (
+        "_axes", "_delay_ms", "_foveae", "_horizon_ms", "_in_world", "_is_visible", "_log_odds",
+        "_manifest", "_max_horizon_ms", "_needs_frames", "_new_history", "_seq",
+        "_usual_horizon_ms", "calibration", "clock", "config", "history", "reader", "scorer",
+    )  # fmt: skip
+
     def __init__(
         self,
         manifest: Manifest,
@@ -112,7 +118,7 @@ class Session:
         self.history.ask(reach_ms, self._log_odds, self._is_visible)
 
     def answer(self) -> Prediction:
-        """The reply, once the model has run. Send it, and then call `settle`."""
+        """The reply, once the model has run."""
         history, clock, horizon_ms = self.history, self.clock, self._horizon_ms
         if not history.output:
             raise ProtocolError(
@@ -150,8 +156,5 @@ class Session:
         }
         if self._foveae:
             prediction["foveae"] = self._foveae.project(gaze, radius_deg)
+        self.scorer.add_reply(theta, phi, clock.ms)
         return prediction
-
-    def settle(self, prediction: Prediction) -> bool:
-        """Notes the prediction for scoring. Returns whether the scorer has a batch waiting."""
-        return self.scorer.add_reply(prediction["theta"], prediction["phi"], self.clock.ms)

@@ -77,9 +77,7 @@ def predict_parts(
             for index, session in enumerate(sessions):
                 session.ask(queries[index])
             model.run([session.history for session in sessions])
-            for session in sessions:
-                replies.append(reply := session.answer())
-                session.settle(reply)
+            replies += [session.answer() for session in sessions]
         count = len(sessions)
         yield [Predictions.from_replies(rows, replies[index::count]) for index in range(count)]
 

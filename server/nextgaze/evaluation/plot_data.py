@@ -62,7 +62,7 @@ class PlotData:
         recent = frames[max(row - _MAX_FRAME_AGE_ROWS, 0) : row + 1]
         if frame := next(filter(None, reversed(recent)), None):
             reader = PictureReader(recording.config.frame, _SHOWN, MessageLimits())
-            _, image, tan_x, tan_y = reader.read(reader.check(frame))
+            _, image, (tan_x, tan_y) = reader.read(reader.check(frame))
             picture = np.asarray(image, np.uint8)
         else:
             picture = self._renderer.view(recording, row)

@@ -53,7 +53,7 @@ class LegacyModel(Model):
         if "row" in self._step.input_sizes and sizes["frames"] not in (0, sizes["head"]):
             raise ValueError("row needs the frames' results to be the size of the head's ring")
 
-    def _predict(self, histories: Sequence[Any]) -> list[bytes]:
+    def _predict(self, histories: Sequence[Any]) -> tuple[Sequence[bytes], Sequence[bytes]]:
         if runs := [(history, run) for history in histories for run in history.take_frames()]:
             for (history, _), features in zip(runs, self._read_frames(runs), strict=True):
                 history.features = history.features[len(features) :] + features
@@ -62,7 +62,7 @@ class LegacyModel(Model):
         return [
             output if each.is_warm() else pack("3f", 0, 0, 0)
             for each, output in zip(histories, outputs, strict=True)
-        ]
+        ], [b""] * len(histories)
 
 
 class LegacyHistory(History):
@@ -98,7 +98,7 @@ class LegacyHistory(History):
         gap_ms = ms - self._frame_ms if self.frames else 0.0
         if self._wanted and not self._drops_frames and (gap_ms >= SAME_TIME_MS or not self.frames):
             self._frame_ms, self._has_new_frame = ms, True
-            self._push_frame(picture, pack("3f", min(gap_ms, 1000.0), *picture[2:]))
+            self._push_frame(picture[0], pack("3f", min(gap_ms, 1000.0), *picture[2]))
 
     def add_gaze(self, gaze: Angles | None, gap_ms: float, ms: float) -> None:
         if self._needs_frames and self.frames and not self._has_new_frame:
@@ -146,10 +146,10 @@ class LegacyHistory(History):
         self.frame_runs = []
         self.features = bytes(4 * self._kept * self._wanted.features if self._wanted else 0)
 
-    def _push_frame(self, picture: Picture, camera: bytes) -> None:
-        self.frames.append(picture)
+    def _push_frame(self, view: bytes, camera: bytes) -> None:
+        self.frames.append(view)
         self._camera, frames = camera, [self.frames[0]] * WINDOW + [*self.frames]
-        self.frame_runs.append((0, b"".join([frames[at][0] for at in self._window]), b"", camera))
+        self.frame_runs.append((0, b"".join([frames[at] for at in self._window]), b"", camera))
         del self.frame_runs[: -self._kept]
 
 

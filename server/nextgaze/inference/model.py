@@ -13,7 +13,7 @@ from nextgaze.inference.bundle import Bundle
 from nextgaze.inference.runtime import Graph
 
 # A batch is padded up to the next size. CUDA needs few shapes, and the CPU little padding.
-BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _LARGE_WINDOW_BYTES = 65536
 _SAMPLE_BYTES = 4 * len(COLUMNS["sample"])
 _unpack_output = Struct("3f").unpack
@@ -45,6 +45,13 @@ class Model:
             reason = " ".join(str(cause).split())[:300]
             raise NextgazeError(f"the model in {bundle.folder} can't be loaded: {reason}") from None
 
+    @property
+    def batch_sizes(self) -> Sequence[int]:
+        """A large model gains nothing from a batch on the CPU, and must fit in a GPU's memory."""
+        if not self.is_large:
+            return _BATCH_SIZES
+        return _BATCH_SIZES[:1] if self.device == "cpu" else _BATCH_SIZES[:-2]
+
     def open(self, config: Config, limits: MessageLimits | None = None) -> Session:
         return Session(self.manifest, config, limits, self._history_type)
 
@@ -59,14 +66,14 @@ class Model:
         If the model fails, this raises, and a history that has no output starts its state afresh.
         """
         try:
-            outputs = self._predict(histories)
+            outputs, states = self._predict(histories)
         except Exception:
             for history in histories:
                 history.reset_state()
             raise
         is_finite = True
-        for index, history in enumerate(histories):
-            theta, phi, radius = history.output = _unpack_output(outputs[index])
+        for history, output, history.next_state in zip(histories, outputs, states, strict=True):
+            theta, phi, radius = history.output = _unpack_output(output)
             if not isfinite(theta + phi + radius):
                 history.reset_state()
                 is_finite = False
@@ -81,38 +88,37 @@ class Model:
         """
         frames, wanted = [*history.frames], self.manifest.frame  # another thread may add to them
         if self._look_ahead and wanted and len(frames) >= WINDOW - 1:
-            start = b"".join([picture[0] for picture in frames[1 - wanted.window :]])
+            start = b"".join(frames[1 - wanted.window :])
             if not history.prepared or history.prepared[0] != start:
                 history.prepared = start, self._look_ahead[0].run([start])[0][0]
 
-    def _predict(self, histories: Sequence[History]) -> list[bytes]:
-        rows, states, queries = [], [], []
-        for history in histories:
-            if history.frame_runs or len(history.rows) > 1:
-                self._catch_up(histories)
-            rows += history.rows
-            states.append(history.state)
-            queries.append(history.query)
-        outputs, states = self._step.run(rows, states, queries)
-        for index, history in enumerate(histories):
-            history.next_state = states[index]
-        return outputs
-
-    def _catch_up(self, histories: Sequence[History]) -> None:
-        """Reads all new frames, and takes the states, in step, up to their newest samples."""
+    def _predict(self, histories: Sequence[History]) -> Sequence[Sequence[bytes]]:
+        """The rows of the predictions, and of the next states."""
         if runs := [(history, run) for history in histories for run in history.frame_runs]:
             for (history, run), features in zip(runs, self._read_frames(runs), strict=True):
                 history.rows[run[0]] = history.rows[run[0]][:_SAMPLE_BYTES] + features
                 history.frame_runs.clear()
+        rows, states, queries = [], [], []
+        for history in histories:
+            if len(history.rows) > 1:
+                self._catch_up(histories)
+            rows += history.rows
+            states.append(history.state)
+            queries.append(history.query)
+        return self._step.run(rows, states, queries)
+
+    def _catch_up(self, histories: Sequence[History]) -> None:
+        """Takes the states, in step, up to their newest samples."""
         while histories := [each for each in histories if len(each.rows) > 1]:
-            states, queries = [each.state for each in histories], [each.query for each in histories]
+            states: Sequence[bytes] = [each.state for each in histories]
+            queries = [each.query for each in histories]
             steps = [*zip(*[each.rows[:-1] for each in histories], strict=False)]
             for rows in steps:
                 states = self._advance.run(rows, states, queries)[-1]
             for history, state in zip(histories, states, strict=True):
                 history.state, history.rows = state, history.rows[len(steps) :]
 
-    def _read_frames(self, runs: Sequence[tuple[History, FrameRun]]) -> list[bytes]:
+    def _read_frames(self, runs: Sequence[tuple[History, FrameRun]]) -> Sequence[bytes]:
         if self._look_ahead and len(runs) == 1:
             ((history, (_, pixels, _, _)),) = runs
             if history.prepared and pixels.startswith((prepared := history.prepared)[0]):
@@ -133,26 +139,20 @@ class Model:
         assert frame
         patch = (frame.patch.height, frame.patch.width) if frame.patch else (0,)
         patches = frame.window * frame.channels * prod(patch)
-        # On the CPU, a large graph gains nothing from a batch.
-        is_slow = self.is_large and self.device == "cpu"
-        sizes = [1] if is_slow else BATCH_SIZES
         inputs = {"pixels": pixels, "patches": patches, "camera": self._camera_size}
-        self._frame = self._load("frame", inputs, [frame.features], sizes)
-        if is_slow and {"prepare.onnx", "finish.onnx"} <= self._bundle.graphs.keys():
+        self._frame = self._load("frame", inputs, [frame.features])
+        if (
+            self.batch_sizes[-1] == 1
+            and {"prepare.onnx", "finish.onnx"} <= self._bundle.graphs.keys()
+        ):
             newest = pixels // frame.window
-            prepare = self._load("prepare", {"pixels": pixels - newest}, None, sizes)
+            prepare = self._load("prepare", {"pixels": pixels - newest}, None)
             inputs = {"pixels": newest, "context": prepare.output_sizes[0]}
-            self._look_ahead = prepare, self._load("finish", inputs, [frame.features], sizes)
+            self._look_ahead = prepare, self._load("finish", inputs, [frame.features])
 
-    def _load(
-        self,
-        name: str,
-        inputs: Mapping[str, int],
-        outputs: list[int] | None,
-        sizes: Sequence[int] = BATCH_SIZES,
-    ) -> Graph:
+    def _load(self, name: str, inputs: Mapping[str, int], outputs: list[int] | None) -> Graph:
         """Rows are copied as raw bytes, so a wrong size would garble them without an error."""
-        graph = Graph(self._bundle.graphs[f"{name}.onnx"], inputs, self.device, sizes)
+        graph = Graph(self._bundle.graphs[f"{name}.onnx"], inputs, self.device, self.batch_sizes)
         for column, size in graph.input_sizes.items():
             if size != inputs[column]:
                 raise ValueError(f"{column} has {size} numbers a row, expected {inputs[column]}")

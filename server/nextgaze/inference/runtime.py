@@ -9,6 +9,8 @@ from functools import cache, partial
 from io import StringIO
 from itertools import chain
 from math import prod
+from operator import call
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -68,35 +70,37 @@ class Graph:
         )
         names = list(inputs)
         self._inputs = [(names.index(name), arrays_in[name].data.cast("B")) for name in arrays_in]
-        self._outputs = [[row.data.cast("B") for row in array] for array in arrays_out.values()]
         runs = [_bind(session, arrays_in, arrays_out, size, device) for size in sizes]
-        self._max_size = sizes[-1]
-        self._run_for_count = [runs[bisect_left(sizes, n)] for n in range(self._max_size + 1)]
         self._warm_up = [run for run in runs for _ in range(3 if device == "cuda" else 1)]
+        self._max_size = sizes[-1]
+        self._for_count = [
+            (runs[bisect_left(sizes, count)], [_row_reader(a, count) for a in arrays_out.values()])
+            for count in range(self._max_size + 1)
+        ]
 
     def warm(self) -> None:
         """Runs every batch size on the calling thread. CUDA records its graphs in these runs."""
         for run in self._warm_up:
             run()
 
-    def run(self, *columns: Sequence[bytes]) -> list[list[bytes]]:
+    def run(self, *columns: Sequence[bytes]) -> Sequence[Sequence[bytes]]:
         """Takes a list of rows for each input, and returns one of float32 rows for each output."""
-        count = len(columns[0])
-        if count > self._max_size:
-            return self._run_in_parts(columns, self._max_size)
+        count, size = len(columns[0]), self._max_size
+        if count > size:
+            starts = range(0, count, size)
+            parts = [self.run(*[column[at : at + size] for column in columns]) for at in starts]
+            return [[*chain(*output)] for output in zip(*parts, strict=True)]
         for index, buffer in self._inputs:
             rows = b"".join(columns[index])
             buffer[: len(rows)] = rows
-        self._run_for_count[count]()
-        outputs = []
-        for views in self._outputs:
-            outputs.append([*map(memoryview.tobytes, views[:count])])
-        return outputs
+        run, readers = self._for_count[count]
+        run()
+        return [*map(call, readers)]
 
-    def _run_in_parts(self, columns: Sequence[Sequence[bytes]], size: int) -> list[list[bytes]]:
-        starts = range(0, len(columns[0]), size)
-        parts = [self.run(*(column[at : at + size] for column in columns)) for at in starts]
-        return [[*chain(*output)] for output in zip(*parts, strict=True)]
+
+def _row_reader(array: np.ndarray, count: int) -> Callable[[], Sequence[bytes]]:
+    """A function that copies out the array's first rows."""
+    return partial(Struct(f"{array[0].nbytes}s" * count).unpack_from, array.data)
 
 
 def _bind(

@@ -32,7 +32,7 @@ _NO_MODEL = Manifest(
     name="", version="", architecture="", parameters=0, max_horizon_ms=float_info.max,
     needs_frames=False, columns={},
 )  # fmt: skip
-_ANY_PICTURE: Picture = b"", np.empty(0), 0.0, 0.0
+_ANY_PICTURE: Picture = b"", np.empty(0), (0.0, 0.0)
 
 
 @dataclass(slots=True)
@@ -137,7 +137,7 @@ class Transcript:
         if sent.format == "encoded" and not sent.flip_y:
             return bytes(data)
         try:
-            _, rgb, _, _ = _whole_reader(sent, width, height).read(source)
+            _, rgb, _ = _whole_reader(sent, width, height).read(source)
         except ProtocolError:  # a damaged picture that the session had no need to decode
             return None
         options = _PLAIN_PNG if rgb.nbytes <= _MAX_PLAIN_BYTES else []

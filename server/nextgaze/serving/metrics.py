@@ -6,6 +6,7 @@ appends to lists, which `fold` counts in bulk a few times a second.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from struct import Struct
 from typing import get_args
 
 import numpy as np
@@ -18,54 +19,56 @@ from prometheus_client.core import (
     Metric,
 )
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from nextgaze.core.errors import HTTP_STATUS, ProtocolError
 from nextgaze.core.protocol import Config, Status
 from nextgaze.core.scoring import Rivals, Scores
 
-_STAGES = ("read", "queue", "inference", "server")
+_STAGES = ("read", "queue", "inference", "server", "total")
+pack_stages = Struct(f"{len(_STAGES)}d").pack
 _SECONDS = (
     10e-6, 25e-6, 50e-6, 75e-6, 100e-6, 150e-6, 250e-6, 500e-6,
     0.001, 0.002, 0.004, 0.008, 0.011, 0.016, 0.033, 0.1, 0.5,
 )  # fmt: skip
 _DEGREES = (0.1, 0.25, 0.5, 1, 2, 3, 5, 10, 20, 40)
-_SESSIONS = (1, 2, 4, 8, 16, 32)
+_SESSIONS = (1, 2, 4, 8, 16, 32, 64)
 _FOVEA_DEG = Config().fovea_deg
 _KEPT = 1 - 1 / 240  # of the region's counts at each fold with scores: they span about a minute
 
 
 class _Histogram:
     def __init__(self, bounds: Sequence[float]) -> None:
-        self._bounds = bounds
-        self._counts = np.zeros(len(bounds) + 1, np.int64)
+        self._bounds = np.append(bounds, np.inf)
+        self._counts = np.zeros(len(self._bounds), np.int64)  # of the values up to each bound
         self._sum = 0.0
 
-    def add(self, values: np.ndarray) -> None:
-        buckets = np.searchsorted(self._bounds, values)
-        self._counts += np.bincount(buckets, minlength=len(self._counts))
-        self._sum += float(values.sum())
+    def add(self, values: Sequence[float] | np.ndarray) -> None:
+        ordered = np.sort(values)
+        self._counts += ordered.searchsorted(self._bounds, "right")
+        self._sum += float(ordered.sum())
 
     def export(self, family: HistogramMetricFamily, *labels: str) -> HistogramMetricFamily:
-        bounds = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
-        buckets = list(zip(bounds, self._counts.cumsum().tolist(), strict=True))
-        family.add_metric(labels, buckets, self._sum)
+        buckets = zip(map(floatToGoString, self._bounds), self._counts.tolist(), strict=True)
+        family.add_metric(labels, list(buckets), self._sum)
         return family
 
 
 class Metrics(Collector):
     def __init__(self) -> None:
-        self.stages_ms: list[float] = []  # four for each prediction, in the order of _STAGES
-        self.waits_s: list[float] = []  # one for each message, answered or skipped
+        self.stages_ms = bytearray()  # `pack_stages` of each prediction
+        self._skipped_waits_s: list[float] = []
+        self.add_skipped = self._skipped_waits_s.extend
         self._scores: list[Scores] = []
         self.add_scores = self._scores.append
         self.batch_sizes: list[int] = []
         self.predictions = dict.fromkeys(get_args(Status), 0)
         self.errors = Counter(dict.fromkeys(HTTP_STATUS, 0))
         self.dropped = Counter(dict.fromkeys(("slow", "not_reading", "too_many"), 0))
-        self.skipped = self.shed = 0
+        self._skipped = self.shed = 0
         self.registry = CollectorRegistry()
         """Gauges register here."""
-        self._latency = {stage: _Histogram(_SECONDS) for stage in (*_STAGES, "total")}
+        self._latency = {stage: _Histogram(_SECONDS) for stage in _STAGES}
         self._error = {predictor: _Histogram(_DEGREES) for predictor in ("model", "hold_last")}
         self._radius = _Histogram(_DEGREES)
         self._batch = _Histogram(_SESSIONS)
@@ -86,12 +89,14 @@ class Metrics(Collector):
 
     def fold(self) -> None:
         if self.batch_sizes:
-            self._batch.add(_take(self.batch_sizes, 1)[0])
-        if self.stages_ms:
-            for stage, values_ms in zip(_STAGES, _take(self.stages_ms, 4), strict=True):
-                self._latency[stage].add(values_ms / 1e3)
-        if self.waits_s:
-            self._latency["total"].add(_take(self.waits_s, 1)[0])
+            stages_s = np.frombuffer(self.stages_ms).reshape(-1, len(_STAGES)).T / 1e3
+            for histogram, values_s in zip(self._latency.values(), stages_s, strict=True):
+                histogram.add(values_s)
+            self._latency["total"].add(self._skipped_waits_s)
+            self._skipped += len(self._skipped_waits_s)
+            self._batch.add(self.batch_sizes)
+            for values in (self.stages_ms, self._skipped_waits_s, self.batch_sizes):
+                values.clear()
         if self._scores:
             scores = Scores(*map(np.concatenate, zip(*self._scores, strict=True)))
             self._scores.clear()
@@ -121,7 +126,7 @@ class Metrics(Collector):
             "nextgaze_covered_predictions", "Scored predictions whose radius held", self._covered
         )
         yield CounterMetricFamily(
-            "nextgaze_skipped_messages", "Messages passed over for a newer one", self.skipped
+            "nextgaze_skipped_messages", "Messages passed over for a newer one", self._skipped
         )
         yield CounterMetricFamily("nextgaze_shed_sessions", "Closed in an overload", self.shed)
         yield from self._collect_region()
@@ -140,13 +145,6 @@ class Metrics(Collector):
             for region, area in zip(("model", "fixed_circle", "speed_rule"), areas, strict=True):
                 family.add_metric([region], area)
             yield family
-
-
-def _take(values: list[float] | list[int], columns: int) -> np.ndarray:
-    """Empties a flat list of rows into an array of shape (columns, rows)."""
-    taken = np.fromiter(values, np.float64, len(values)).reshape(-1, columns).T
-    values.clear()
-    return taken
 
 
 def _histogram(name: str, text: str, *labels: str) -> HistogramMetricFamily:

@@ -2,23 +2,37 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from functools import partial
 from math import ceil, inf
 from time import perf_counter, process_time
-from typing import Protocol
+from typing import Any, Final, Literal
 
-from nextgaze.core.calibration import SCORED_TOGETHER, Scorer, score_batches
-from nextgaze.core.session import Session
-from nextgaze.inference.model import BATCH_SIZES, Model
+from nextgaze.core.calibration import ScoreQueue
+from nextgaze.core.history import History
+from nextgaze.inference.model import Model
 from nextgaze.serving.metrics import Metrics
 
 log = logging.getLogger("nextgaze")
 
 TICK_S = 0.25
 
-_STEP_S = 0.001  # for each of a turn's two steps; then the batch runs, and the rest wait
+NEXT_STEP: Final = "step"
+NEXT_TURN: Final = "turn"
+Step = Literal["step", "turn"] | tuple[History, int] | asyncio.Future[Any]
+Job = Generator[Step, None, None]
+"""A session's work on one reply. Each `yield` says when the scheduler is to go on with it:
+
+- `NEXT_STEP`: once the turn's other jobs have come as far. The step's code then stays in the
+  processor's caches, which saves a tenth with frames.
+- `NEXT_TURN`: once the loop has read its sockets, and the jobs that wait have had their turns.
+- A history, and how many messages the reply skips: once the model has run on it.
+- A future: once that is done.
+"""
+
+_TURN_S = 0.0025  # then the batch runs, and the rest wait
 _FAILURES_TO_UNREADY = 3
 _UNREADY_S = 10.0  # then traffic is let back in, as nothing else can show a recovery
 _HEARTBEAT_S = 0.004
@@ -32,16 +46,6 @@ _CALM_TICKS, _GROWTH = 8, 0.02  # after so many ticks, the limit grows by this s
 _IDLE_CPU = 0.3
 
 
-class Client(Protocol):
-    """A session, as the scheduler sees it."""
-
-    core: Session
-
-    def read(self, now_s: float) -> object: ...
-    def poll(self, now_s: float) -> bool: ...
-    def deliver(self, started_s: float, finished_s: float) -> int: ...
-
-
 class Scheduler:
     """It never waits to fill a batch: a batch is whoever woke during the last one."""
 
@@ -50,18 +54,19 @@ class Scheduler:
         self.on_tick: list[Callable[[], object]] = []
         self.listened_s = inf
         """A message that is read now can have lain unread since this time at most."""
-        self.unscored: dict[Scorer, None] = {}
-        """Those with a batch waiting, oldest first. They are scored a few at a time."""
+        self.last_run = 0.0, 0.0
+        """When the model last started, in seconds, and how many milliseconds it took."""
+        self.unscored = ScoreQueue()
         self._model = model
         self._batch_sizes = metrics.batch_sizes
-        self._waiting: dict[Client, float] = {}  # in order of arrival, each with its time
+        self._waiting: deque[tuple[Job, float]] = deque()  # each with the time that it came
         self._is_busy = False
         self._failures = 0
         self._failed_s = self._tick_s = self._deaf_s = 0.0
         self._beat_s = inf
         # A small model runs on the event loop: a hop to a thread costs more than it does.
         self._worker = ThreadPoolExecutor(1, "model") if model.is_large else None
-        self._max_batch = 1 if model.is_large and model.device == "cpu" else BATCH_SIZES[-1]
+        self._max_batch = model.batch_sizes[-1]
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -78,73 +83,80 @@ class Scheduler:
     def is_healthy(self) -> bool:
         return self._failures < _FAILURES_TO_UNREADY or perf_counter() > self._failed_s + _UNREADY_S
 
-    def wake(self, client: Client, now_s: float) -> None:
-        """Has the client polled soon. All that wake in this turn of the loop share a batch."""
-        self._waiting.setdefault(client, now_s)
+    def submit(self, job: Job, now_s: float) -> None:
+        """All the jobs that come in this pass of the loop share a turn, and so a batch."""
+        self._waiting.append((job, now_s))
         if not self._is_busy:
             self._is_busy = True
             self._loop.call_soon(self._turn)
 
     def _turn(self) -> None:
-        """Takes all its sessions through one step before the next.
-
-        Each step's code then stays in the processor's caches, which saves 7% with frames.
-        """
-        batch: dict[Client, float] = {}
         waiting, now_s = self._waiting, perf_counter()
+        ready = deque([waiting.popleft() for _ in range(min(len(waiting), self._max_batch))])
+        jobs: list[Job] = []
+        histories: list[History] = []
+        until_s, heard_s = now_s + _TURN_S, now_s + self._deaf_s
         try:
-            clients = [*islice(waiting, self._max_batch)]
-            for client in clients:
-                client.read(now_s)
-                if perf_counter() > now_s + _STEP_S:
-                    break
-            for client in clients:
-                waited_s = now_s - waiting.pop(client)
-                if client.poll(now_s):
-                    batch[client] = waited_s
-                if perf_counter() > now_s + 2 * _STEP_S:
-                    break
+            while ready and perf_counter() < until_s:
+                job, came_s = entry = ready.popleft()
+                if (step := next(job, None)) is NEXT_STEP:
+                    ready.append(entry)
+                elif isinstance(step, tuple):
+                    history, skipped = step
+                    jobs.append(job)
+                    histories.append(history)
+                    if heard_s - came_s > (_LATE_WITH_SKIPS_S if skipped else _LATE_S):
+                        self.admission.late_turns += 1
+                elif step:
+                    self._postpone(job, step)
         finally:
-            if not batch:
-                self._next()
-            elif self._worker:
-                self._task = self._loop.create_task(self._run_in_worker(batch))
+            waiting.extendleft(reversed(ready))
+            if jobs and self._worker:
+                self._task = self._loop.create_task(self._run_in_worker(jobs, histories))
             else:
                 self._next()
-                self._deliver(batch, *self._run(batch))
+                if jobs:
+                    self._run(histories)
+                    self._deliver(jobs)
 
-    async def _run_in_worker(self, batch: dict[Client, float]) -> None:
+    async def _run_in_worker(self, jobs: list[Job], histories: list[History]) -> None:
+        in_worker = partial(self._loop.run_in_executor, self._worker)
         try:
-            self._deliver(batch, *await self._loop.run_in_executor(self._worker, self._run, batch))
-            await asyncio.sleep(0)  # an HTTP reply is sent by its own task
+            await in_worker(self._run, histories)
+            self._deliver(jobs)
+            await asyncio.sleep(0)  # an HTTP reply may be sent by its own task
             if not self._waiting and not self._failures:
-                history = next(reversed(batch)).core.history
-                await self._loop.run_in_executor(self._worker, self._model.look_ahead, history)
+                await in_worker(self._model.look_ahead, histories[-1])
         finally:
             self._next()
 
-    def _run(self, batch: dict[Client, float]) -> tuple[float, float]:
+    def _run(self, histories: list[History]) -> None:
         """If the model fails, answering raises `inference_failed`."""
         started_s = perf_counter()
         try:
-            self._model.run([client.core.history for client in batch])
+            self._model.run(histories)
             self._failures = 0
         except Exception as cause:
             self._failures += 1
             self._failed_s = started_s
             if self._failures <= _FAILURES_TO_UNREADY:
                 log.error("The model failed: %s", " ".join(str(cause).split()))
-        return started_s, perf_counter()
+        self.last_run = started_s, (perf_counter() - started_s) * 1e3
 
-    def _deliver(self, batch: dict[Client, float], started_s: float, finished_s: float) -> None:
-        admission = self.admission
-        for client, waited_s in batch.items():
-            skipped = client.deliver(started_s, finished_s)
-            waited_s += self._deaf_s
-            if waited_s > _LATE_WITH_SKIPS_S and (skipped or waited_s > _LATE_S):
-                admission.late_turns += 1
-        admission.turns += len(batch)
-        self._batch_sizes.append(len(batch))
+    def _deliver(self, jobs: list[Job]) -> None:
+        self.admission.turns += len(jobs)
+        self._batch_sizes.append(len(jobs))
+        for job in jobs:  # the list grows as they take their steps
+            if (step := next(job, None)) is NEXT_STEP:
+                jobs.append(job)
+            elif step:
+                self._postpone(job, step)
+
+    def _postpone(self, job: Job, step: Step) -> None:
+        if isinstance(step, asyncio.Future):
+            step.add_done_callback(lambda _: self.submit(job, perf_counter()))
+        else:
+            self.submit(job, perf_counter())
 
     def _next(self) -> None:
         if self._waiting:
@@ -158,14 +170,10 @@ class Scheduler:
         self._deaf_s = max(now_s - self._beat_s - 2 * _HEARTBEAT_S, 0.0)
         self.listened_s, self._beat_s = min(self._beat_s, now_s) + 3 * _HEARTBEAT_S, now_s
         self._timer = self._loop.call_later(_HEARTBEAT_S, self._beat)
-        is_tick = now_s >= self._tick_s
-        if is_tick or len(self.unscored) >= SCORED_TOGETHER:
-            oldest = [*islice(self.unscored, SCORED_TOGETHER)]
-            for scorer in oldest:
-                del self.unscored[scorer]
-            score_batches(oldest)
-        if is_tick:
+        self.unscored.score_some()
+        if now_s >= self._tick_s:
             self._tick_s = now_s + TICK_S
+            self.unscored.score_some(at_least=1)
             for chore in self.on_tick:
                 chore()
 

@@ -4,22 +4,22 @@ import asyncio
 import os
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from math import inf
 from time import perf_counter
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol, TypeVarTuple
 
 import orjson
 
 from nextgaze.core.errors import ProtocolError
 from nextgaze.core.messages import Message
-from nextgaze.core.protocol import Buffer, Prediction
+from nextgaze.core.protocol import Buffer, Prediction, Sample
 from nextgaze.core.session import Session
-from nextgaze.serving.metrics import Metrics
-from nextgaze.serving.scheduler import Scheduler
+from nextgaze.serving.metrics import Metrics, pack_stages
+from nextgaze.serving.scheduler import NEXT_STEP, NEXT_TURN, Job, Scheduler, Step
 
+_Ts = TypeVarTuple("_Ts")
 Transport = Literal["http", "websocket"]
 Split = Callable[[bytes], tuple[bytes, Buffer]]
 """Separates a message's JSON from its frame. A message that is all JSON needs none."""
@@ -59,12 +59,19 @@ def _yield_to_event_loop() -> None:
 _decoders = ThreadPoolExecutor(2, "decode", _yield_to_event_loop)
 
 
-class LiveSession:
-    """The transport calls `receive`. The scheduler calls `read`, `poll`, the model and `deliver`.
+def _on_thread(read: Callable[[*_Ts], Message], *arguments: *_Ts) -> Generator[Step, None, Message]:
+    yield (result := asyncio.get_running_loop().run_in_executor(_decoders, read, *arguments))
+    return result.result()
 
-    Every message's samples enter the history. Over HTTP each is answered, and on a WebSocket only
-    the newest of those that have piled up.
-    """
+
+class LiveSession:
+    """Every message's samples enter the history. Over HTTP each is answered, and on a WebSocket
+    only the newest of those that have piled up."""
+
+    __slots__ = (
+        "_clock_offset_s", "_close_code", "_is_idle", "_max_pixels", "_metrics", "_patience_s",
+        "_scheduler", "channel", "core", "id", "inbox", "opened_s", "taps", "transport", "used_s",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -75,177 +82,144 @@ class LiveSession:
         scheduler: Scheduler,
         metrics: Metrics,
     ) -> None:
-        self.id = id
-        self.transport = transport
-        self.core = core
-        self.channel = channel
+        self.id, self.transport, self.core, self.channel = id, transport, core, channel
+        self.inbox: deque[tuple[bytes, Split | None, float]] = deque()
         self.taps: list[Tap] = []
         self.opened_s = self.used_s = perf_counter()
-        self.close_code: int | None = None
-        """Once set, what has arrived is still answered, and the channel is then closed."""
         self._scheduler, self._metrics = scheduler, metrics
-        self._newest_wins = transport == "websocket"
+        self._patience_s = _PATIENCE_S if transport == "websocket" else 0.0
         is_encoded = core.config.frame.format == "encoded"
         self._max_pixels = _MAX_INLINE_ENCODED_PIXELS if is_encoded else _MAX_INLINE_RAW_PIXELS
-        self._inbox: deque[tuple[bytes, Split | None, float]] = deque()
-        self._message: Message | None = None  # it has been read, and is not yet all in the history
-        self._newest: Message | None = None  # it is in the history, and has no answer yet
-        self._errors: list[ProtocolError] = []  # they must follow the answer to `_newest`
-        self._sent_s: list[float] = []  # when each unanswered message could first have been read
-        self._is_decoding = self._is_asked = self._has_backlog = False
-        self._arrived_s = self._newest_arrived_s = self._read_s = self._listened_s = 0.0
-        self._answer_by_s = self._clock_offset_s = inf
+        self._is_idle, self._close_code, self._clock_offset_s = True, 0, inf
         core.scorer.on_scores.append(metrics.add_scores)
+        core.scorer.queue = scheduler.unscored
 
     def receive(self, data: bytes, split: Split | None) -> None:
-        if self.close_code is None:
+        if not self._close_code:
             self.used_s = now_s = perf_counter()
-            if not self._has_backlog:
-                self._listened_s, self._has_backlog = self._scheduler.listened_s, True
-            self._inbox.append((data, split, now_s))
-            self._scheduler.wake(self, now_s)
+            self.inbox.append((data, split, now_s))
+            self.wake(now_s)
 
-    def read(self, now_s: float) -> Message | None:
-        """The message to add next, parsed and decoded, unless there is none to be had now."""
-        # A sender that outruns the server always has more waiting, and must be answered too.
-        if self._message or not self._inbox or now_s >= self._answer_by_s:
-            return self._message
-        if self._is_decoding or self.channel.is_blocked:
-            return None
-        data, split, self._arrived_s = self._inbox.popleft()
-        # Motion takes two frames, so only the newest two of a backlog are read.
-        later, started_s = len(self._inbox) if self._newest_wins else 0, perf_counter()
-        try:
-            message = None if len(data) > _MAX_INLINE_BYTES else self._parse(data, split, later)
-            if message and message.pixels <= self._max_pixels:
-                self._message = self.core.reader.decode(message) if message.pixels else message
-                self._read_s = perf_counter() - started_s
-            else:
-                self._read_on_thread(started_s, message, data, split, later)
-        except ProtocolError as refusal:
-            self._refuse(refusal)
-        return self._message
-
-    def poll(self, now_s: float) -> bool:
-        """Adds what has come to the history, and returns whether the model should run on that."""
-        if self.channel.is_blocked:
-            return False
-        core, inbox, allowed = self.core, self._inbox, _SAMPLES_PER_TURN
-        had_mail = bool(self._message or inbox)
-        while allowed > 0 and (message := self._message or (inbox and self.read(now_s))):
-            before = message.added
-            try:
-                if core.accept(message, self._arrived_s, allowed):
-                    self._note_accepted(message, now_s)
-            except ProtocolError as refusal:
-                self._refuse(refusal)
-            allowed -= message.added - before or 1
-        if self._is_decoding:
-            return False
-        expects_more = bool(self._message or inbox) or (self.channel.resume_reading() and had_mail)
-        self._has_backlog = expects_more
-        if self._newest and not (self._message or (expects_more and now_s < self._answer_by_s)):
-            core.ask(self._newest.samples[-1])
-            self._is_asked = True
-            return True
-        if expects_more:
-            self._scheduler.wake(self, now_s)
-        elif self.close_code:
-            self.channel.close(self.close_code)
-        return len(core.history.rows) >= _SAMPLES_PER_TURN  # then the state catches up meanwhile
-
-    def deliver(self, started_s: float, finished_s: float) -> int:
-        """Sends the reply, if one was asked for, and returns how many messages were skipped."""
-        if not self._is_asked:
-            return 0
-        metrics, sent_s, arrived_s = self._metrics, self._sent_s, self._newest_arrived_s
-        skipped = len(sent_s) - 1
-        try:
-            prediction = self.core.answer()
-        except ProtocolError as failure:
-            self._errors.insert(0, failure)
-        else:
-            now_s = perf_counter()
-            queue_ms, inference_ms = (started_s - arrived_s) * 1e3, (finished_s - started_s) * 1e3
-            server_ms = (now_s - arrived_s) * 1e3
-            prediction["skipped"] = skipped
-            prediction["timing"] = {
-                "queue_ms": queue_ms, "inference_ms": inference_ms, "server_ms": server_ms
-            }  # fmt: skip
-            self.channel.send(orjson.dumps(prediction))
-            # Nothing from here on delays this reply.
-            if self.core.settle(prediction):
-                self._scheduler.unscored[self.core.scorer] = None
-            metrics.stages_ms += (self._read_s * 1e3, queue_ms, inference_ms, server_ms)
-            metrics.predictions[prediction["status"]] += 1
-            metrics.skipped += skipped
-            for each_s in sent_s:
-                metrics.waits_s.append(now_s - each_s)
-            for tap in self.taps:
-                tap.answered(prediction)
-        sent_s.clear()
-        self._newest, self._answer_by_s, self._is_asked = None, inf, False
-        if self._errors:
-            self._send_errors()
-        if self._inbox or self.close_code:
-            self._scheduler.wake(self, finished_s)
-        return skipped
+    def wake(self, now_s: float) -> None:
+        if self._is_idle:
+            self._is_idle = False
+            self._scheduler.submit(self._serve(self._scheduler.listened_s), now_s)
 
     def leave(self, code: int) -> None:
         """Answers what has arrived, and then closes the channel."""
-        self.close_code = code
-        self._scheduler.wake(self, perf_counter())
+        self._close_code = code
+        self.wake(perf_counter())
 
-    def discard(self) -> None:
-        """Drops what has arrived, since nobody is left to answer."""
-        self._inbox.clear()
-        self._message = None
-
-    def _parse(self, data: bytes, split: Split | None, later: int) -> Message:
-        reader = self.core.reader
-        message = reader.parse(*split(data)) if split else reader.parse(data)
-        if later > 1 or (later and message.pixels > self._max_pixels):
-            message.sources, message.pixels = {}, 0
-        return message
-
-    def _read_on_thread(self, started_s: float, parsed: Message | None, *unparsed: Any) -> None:
-        self._is_decoding = True
-        asyncio.get_running_loop().run_in_executor(
-            _decoders, lambda: self.core.reader.decode(parsed or self._parse(*unparsed))
-        ).add_done_callback(partial(self._decoded, started_s))
-
-    def _decoded(self, started_s: float, result: asyncio.Future[Message]) -> None:
-        self._is_decoding = False
-        self._scheduler.wake(self, perf_counter())
+    def _serve(self, listened_s: float) -> Job:
+        """Takes the messages in the inbox to one reply."""
+        core, inbox, channel = self.core, self.inbox, self.channel
+        newest: Sample | None = None
+        errors: list[ProtocolError] = []  # they must follow the answer to `newest`
+        sent_s: list[float] = []  # one for each accepted message
+        now_s, work = perf_counter(), 0
+        answer_by_s = now_s + self._patience_s
         try:
-            self._message, self._read_s = result.result(), perf_counter() - started_s
-        except ProtocolError as refusal:
-            self._refuse(refusal)
+            while inbox and now_s <= answer_by_s and not channel.is_blocked:
+                data, split, arrived_s = inbox.popleft()
+                try:
+                    if len(data) <= _MAX_INLINE_BYTES:
+                        message = self._parse(data, split)
+                    else:
+                        message = yield from _on_thread(self._parse, data, split)
+                    if message.pixels:
+                        yield from self._decode(message)
+                    read_s = perf_counter() - now_s
+                    yield NEXT_STEP
+                    while not core.accept(message, arrived_s, _SAMPLES_PER_TURN):
+                        yield from self._give_way()
+                except ProtocolError as refusal:
+                    errors.append(refusal)
+                    work += 1
+                else:
+                    newest, newest_s = message.samples[-1], arrived_s
+                    work += len(message.samples)
+                    sent_s.append(self._sent_s(arrived_s, listened_s))
+                    if errors:
+                        self._send_errors(errors)
+                    for tap in self.taps:
+                        tap.accepted(message, arrived_s)
+                if not (inbox or channel.resume_reading()):
+                    break
+                if not inbox or work >= _SAMPLES_PER_TURN:
+                    work = 0
+                    yield from self._give_way()
+                now_s = perf_counter()
+            if newest:
+                core.ask(newest)
+                yield core.history, len(sent_s) - 1
+                prediction = core.answer()
+                yield NEXT_STEP
+                self._reply(prediction, sent_s, newest_s, read_s)
+        except ProtocolError as failure:
+            errors.insert(0, failure)
+        finally:
+            if errors:
+                self._send_errors(errors)
+            self._is_idle = not inbox or channel.is_blocked
+            if not self._is_idle:
+                self._scheduler.submit(self._serve(listened_s), perf_counter())
+            elif self._close_code and not inbox:
+                channel.close(self._close_code)
 
-    def _note_accepted(self, message: Message, now_s: float) -> None:
-        if not self._sent_s:
-            self._answer_by_s = now_s + _PATIENCE_S if self._newest_wins else 0.0
-        self._message, self._newest, self._newest_arrived_s = None, message, self._arrived_s
-        # A sample's own time tells how late it is, though not whose fault that is. So it is taken
-        # to have lain unread for no longer than the server wasn't listening.
-        arrived_s, own_s = self._arrived_s, self.core.clock.ms / 1e3
-        if (sent_s := own_s + self._clock_offset_s) < self._listened_s:
-            sent_s = self._listened_s
-        if sent_s >= arrived_s:
-            sent_s, self._clock_offset_s = arrived_s, arrived_s - own_s
-        self._sent_s.append(sent_s)
-        if self._errors:
-            self._send_errors()
+    def _parse(self, data: bytes, split: Split | None) -> Message:
+        json, frame = split(data) if split else (data, b"")
+        return self.core.reader.parse(json, frame)
+
+    def _decode(self, message: Message) -> Job:
+        """Motion takes two frames, so only the newest two of a backlog are read."""
+        later = len(self.inbox) if self._patience_s else 0
+        if message.pixels <= self._max_pixels and later <= 1:
+            self.core.reader.decode(message)
+        elif later:
+            message.sources = {}
+        else:
+            yield from _on_thread(self.core.reader.decode, message)
+
+    def _give_way(self) -> Job:
+        """Lets the other sessions have a turn, and the model's state catch up meanwhile."""
+        if len(self.core.history.rows) >= _SAMPLES_PER_TURN:
+            yield self.core.history, 0
+        yield NEXT_TURN
+
+    def _sent_s(self, arrived_s: float, listened_s: float) -> float:
+        """When the newest sample could first have been read.
+
+        Its own time tells how late it is, though not whose fault that is. So it is taken to have
+        lain unread for no longer than the server wasn't listening.
+        """
+        own_s = self.core.clock.ms * 1e-3
+        if (sent_s := own_s + self._clock_offset_s) < listened_s:
+            sent_s = listened_s
+        if sent_s < arrived_s:
+            return sent_s
+        self._clock_offset_s = arrived_s - own_s
+        return arrived_s
+
+    def _reply(
+        self, prediction: Prediction, sent_s: list[float], arrived_s: float, read_s: float
+    ) -> None:
+        metrics, now_s = self._metrics, perf_counter()
+        started_s, inference_ms = self._scheduler.last_run
+        queue_ms, server_ms = (started_s - arrived_s) * 1e3, (now_s - arrived_s) * 1e3
+        total_ms = (now_s - sent_s.pop()) * 1e3
+        prediction["skipped"] = len(sent_s)
+        prediction["timing"] = {
+            "queue_ms": queue_ms, "inference_ms": inference_ms, "server_ms": server_ms
+        }  # fmt: skip
+        self.channel.send(orjson.dumps(prediction))
+        metrics.stages_ms += pack_stages(read_s * 1e3, queue_ms, inference_ms, server_ms, total_ms)
+        metrics.predictions[prediction["status"]] += 1
+        if sent_s:
+            metrics.add_skipped([now_s - each_s for each_s in sent_s])
         for tap in self.taps:
-            tap.accepted(message, self._arrived_s)
+            tap.answered(prediction)
 
-    def _refuse(self, refusal: ProtocolError) -> None:
-        self._message = None
-        self._errors.append(refusal)
-        if not self._newest:
-            self._send_errors()
-
-    def _send_errors(self) -> None:
-        for error in self._errors:
+    def _send_errors(self, errors: list[ProtocolError]) -> None:
+        for error in errors:
             self.channel.send(self._metrics.refuse(error), error)
-        self._errors.clear()
+        errors.clear()

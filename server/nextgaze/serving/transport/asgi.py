@@ -88,5 +88,5 @@ class _Channel:
 
     def end(self) -> None:
         if self._session:
-            self._session.discard()
+            self._session.inbox.clear()
             self._service.close(self._session)

@@ -85,6 +85,12 @@ class WebSocketProtocol(picows.WSListener, asyncio.BufferedProtocol):
     session, and is that session's channel.
     """
 
+    __slots__ = (
+        "_awaited", "_backlog_bytes", "_connections", "_fragments", "_is_binary", "_is_paused",
+        "_key", "_parser", "_ping", "_read_was_full", "_request", "_service", "_session", "_socket",
+        "_tcp", "_unframed_bytes", "is_blocked",
+    )  # fmt: skip
+
     def __init__(self, server_state: ServerState, app_state: dict[str, Any], **_: Any) -> None:
         self.is_blocked = False
         self._service: Service = app_state["service"]
@@ -136,7 +142,8 @@ class WebSocketProtocol(picows.WSListener, asyncio.BufferedProtocol):
         elif self._backlog_bytes > _BACKLOG_BYTES and not self._is_paused:
             self._is_paused = True
             self._tcp.pause_reading()
-            self._service.scheduler.wake(self._session, perf_counter())
+            if not self._session.inbox:  # it was all pings or fragments
+                asyncio.get_running_loop().call_soon(self.resume_reading)
         elif self._unframed_bytes or self._fragments is not None:
             self._service.await_client(self._tcp)
         elif self._awaited and not self.is_blocked:
@@ -149,7 +156,7 @@ class WebSocketProtocol(picows.WSListener, asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self.is_blocked = False
         if self._awaited.pop(self._tcp, None) and self._session:
-            self._service.scheduler.wake(self._session, perf_counter())
+            self._session.wake(perf_counter())
 
     def retire(self, within: float) -> None:
         """Streams are served while the server drains, until balancers have seen it unready."""
@@ -277,5 +284,5 @@ class WebSocketProtocol(picows.WSListener, asyncio.BufferedProtocol):
         self._awaited.pop(self._tcp, None)
         session, self._session, self._fragments = self._session, None, None
         if session:
-            session.discard()
+            session.inbox.clear()
             self._service.close(session)
