@@ -155,6 +155,22 @@ def test_a_form_gives_its_fields():
     assert split_form("multipart/form-data; boundary=b", FORM) == (b"{}", b"\r\n-\xff")
 
 
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        (FORM[:-4], "cut short"),
+        (FORM.replace(b'"frame"', b'"sample"'), "expected sample and perhaps frame"),
+        (FORM.replace(b'"frame"', b'"image"'), "'image'"),
+        (FORM.replace(b'form-data; name="frame"', b"inline"), "expected sample"),
+        (FORM[:-5] + FORM, "more than two fields"),
+    ],
+    ids=range(5),
+)
+def test_a_wrong_form_is_explained(form, words):
+    with pytest.raises(ProtocolError, match=words):
+        split_form("multipart/form-data; boundary=b", form)
+
+
 @settings(max_examples=300)
 @given(damaged(FORM))
 def test_a_damaged_form_is_refused_or_gives_parts_of_itself(form):

@@ -168,6 +168,15 @@ def test_a_quiet_stream_is_not_a_slow_one(strict):
         assert socket.ask({"gaze": None})["status"] == "gaze_lost"
 
 
+def test_reading_goes_on_after_a_flood_that_holds_no_message(server):
+    with tcp(server, upgrade=True) as connection:
+        connection.sendall(CONFIG_FRAME)
+        assert b"session" in connection.recv(4096)
+        connection.settimeout(5)
+        connection.sendall(b"\x8a\x80\0\0\0\0" * 30_000 + CONFIG_FRAME)  # pongs
+        assert b"gaze: missing" in connection.recv(4096)
+
+
 def test_a_client_that_never_reads_is_dropped(strict):
     with tcp(strict, upgrade=True) as connection:
         connection.sendall(CONFIG_FRAME)

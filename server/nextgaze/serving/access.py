@@ -1,5 +1,6 @@
 """Who may talk to the server: keys, and the checks that keep web pages out."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
 from hmac import compare_digest
@@ -8,6 +9,9 @@ from urllib.parse import urlsplit
 
 from nextgaze.core.errors import NextgazeError, ProtocolError, quoted
 from nextgaze.serving.settings import Settings
+
+# Probes come by address and have no key, and these hold nothing personal.
+_OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
 
 
 def is_loopback(host: str) -> bool:
@@ -35,6 +39,19 @@ class Access:
         # Beyond loopback there is always a key, and a rebound DNS name gains nothing without it.
         self._any_host = not self._hosts and not is_loopback(settings.host)
         self._last_good_host: str | None = None
+
+    def check_request(self, path: str, headers: Mapping[bytes, bytes]) -> None:
+        """Paths under /v1/ need the API key, and those under /admin/ the admin key."""
+        host, origin, authorization = [
+            headers[name].decode("latin-1") if name in headers else None
+            for name in (b"host", b"origin", b"authorization")
+        ]
+        if path not in _OPEN_PATHS:
+            self.check_site(host, origin)
+        if path.startswith("/v1/"):
+            self.check_key(bearer(authorization))
+        elif path.startswith("/admin/"):
+            self.check_admin_key(bearer(authorization))
 
     def check_site(self, host: str | None, origin: str | None) -> None:
         """Any web page can reach localhost, under its own origin or by rebinding its name."""

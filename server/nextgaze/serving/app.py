@@ -17,17 +17,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from nextgaze.core.errors import HTTP_STATUS, ProtocolError, quoted
-from nextgaze.core.protocol import MAX_CONFIG_BYTES, Description, parse_config
+from nextgaze.core.protocol import MAX_CONFIG_BYTES, Description, Prediction, parse_config
 from nextgaze.serving import openapi
-from nextgaze.serving.access import bearer
 from nextgaze.serving.dashboard.routes import dashboard_routes
 from nextgaze.serving.service import Service
 from nextgaze.serving.transport.asgi import serve_stream
-from nextgaze.serving.transport.http import SAMPLES_PATH, Requests, SamplesEndpoint, read_body
-
-# Probes come by address and have no key, and these hold nothing personal.
-_OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
-_match_samples = re.compile(SAMPLES_PATH.format(id="([^/]+)")).fullmatch
+from nextgaze.serving.transport.http import SAMPLES_PATH, Requests, post_samples, read_body
 
 
 class ModelDescription(TypedDict):
@@ -63,8 +58,6 @@ def create_app(service: Service) -> ASGIApp:
     api.include_router(_session_routes(service))
     api.include_router(_status_routes(service))
     api.include_router(dashboard_routes(service))
-    # The middleware takes a short cut to this endpoint. The route gives other methods their 405.
-    api.router.add_route(SAMPLES_PATH, SamplesEndpoint(service), ["POST"])  # type: ignore[arg-type]
 
     @cache
     def describe_api() -> dict[str, Any]:
@@ -82,7 +75,7 @@ def create_app(service: Service) -> ASGIApp:
     async def ignore(*_: object) -> Response:
         return Response(status_code=400)
 
-    app: ASGIApp = AccessMiddleware(api, service)
+    app = _guarded(api, service)
     if origins := service.access.origins:
         app = CORSMiddleware(
             app, list(origins), ["GET", "PUT", "POST", "DELETE"], ["Authorization"]
@@ -100,7 +93,8 @@ def _session_routes(service: Service) -> APIRouter:
             raise ProtocolError(
                 "invalid_config", f"id: got {quoted(id)}, expected 1 to 64 of A-Z a-z 0-9 _ -"
             )
-        config = parse_config(await read_body(service, request.receive, 0, MAX_CONFIG_BYTES))
+        async with read_body(service, request, MAX_CONFIG_BYTES) as body:
+            config = parse_config(body)
         if config.api_key is not None:
             raise ProtocolError(
                 "invalid_config", "api_key: is for WebSockets; send Authorization: Bearer KEY"
@@ -108,6 +102,12 @@ def _session_routes(service: Service) -> APIRouter:
         if id in service.sessions["http"]:
             response.status_code = 200
         return service.describe(service.open(id, "http", config, Requests()))
+
+    @routes.post(SAMPLES_PATH, operation_id="predict", response_model=Prediction)
+    async def predict(id: str, request: Request) -> Response:
+        """Takes a sample, or an array of them. The binary body is the JSON's length in four
+        little-endian bytes, the JSON, then the last sample's frame."""
+        return await post_samples(service, id, request)
 
     @routes.delete(openapi.SESSION_PATH, status_code=204)
     async def close_session(id: str) -> None:
@@ -159,40 +159,13 @@ def _error_response(service: Service, refusal: ProtocolError) -> Response:
     return Response(service.metrics.refuse(refusal), status, challenge, "application/json")
 
 
-class AccessMiddleware:
-    """Paths under /v1/ need the API key, and those under /admin/ the admin key."""
-
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app = app
-        self._service = service
-        self._samples = SamplesEndpoint(service)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
+def _guarded(app: ASGIApp, service: Service) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            path = scope["path"]
-            if path not in _OPEN_PATHS:
-                self._check(path, dict(scope["headers"]))
-            if scope["method"] == "POST" and (match := _match_samples(path)):
-                scope["path_params"] = {"id": match[1]}
-                await self._samples(scope, receive, send)
-            else:
-                await self._app(scope, receive, send)
+            if scope["type"] == "http":
+                service.access.check_request(scope["path"], dict(scope["headers"]))
+            await app(scope, receive, send)
         except ProtocolError as refusal:
-            await _error_response(self._service, refusal)(scope, receive, send)
-        except ClientDisconnect:
-            pass
+            await _error_response(service, refusal)(scope, receive, send)
 
-    def _check(self, path: str, headers: dict[bytes, bytes]) -> None:
-        host, origin, authorization = (
-            None if value is None else value.decode("latin-1")
-            for value in map(headers.get, (b"host", b"origin", b"authorization"))
-        )
-        access = self._service.access
-        access.check_site(host, origin)
-        if path.startswith("/v1/"):
-            access.check_key(bearer(authorization))
-        elif path.startswith("/admin/"):
-            access.check_admin_key(bearer(authorization))
+    return guard

@@ -1,7 +1,7 @@
 """Completes the OpenAPI description with the bodies that the endpoints parse themselves."""
 
 import json
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from pydantic import TypeAdapter
@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from nextgaze.core.errors import HTTP_STATUS
 from nextgaze.core.manifest import WINDOW
-from nextgaze.core.protocol import Config, Prediction, Sample
+from nextgaze.core.protocol import Config, Sample
 from nextgaze.serving.transport.http import SAMPLES_PATH
 
 ID_PATTERN = "[A-Za-z0-9_-]{1,64}"
@@ -39,70 +39,41 @@ class Error(TypedDict):
 
 
 def complete(description: dict[str, Any]) -> None:
-    mode: Literal["validation"] = "validation"
-    _, schemas = TypeAdapter.json_schemas(
-        [(shape, mode, TypeAdapter(shape)) for shape in (Config, Prediction, Error)],
+    _, shapes = TypeAdapter.json_schemas(
+        [(shape, "validation", TypeAdapter(shape)) for shape in (Config, Error)],
         ref_template=f"{_SCHEMAS}{{model}}",
     )
-    components = description["components"]
-    components["schemas"] |= schemas["$defs"]
-    components["schemas"] |= msgspec.json.schema_components(
-        [Sample], ref_template=f"{_SCHEMAS}{{name}}"
-    )[1]
+    _, samples = msgspec.json.schema_components([Sample], ref_template=f"{_SCHEMAS}{{name}}")
+    components, paths = description["components"], description["paths"]
+    components["schemas"] |= shapes["$defs"] | samples
     components["securitySchemes"] = {"apiKey": {"type": "http", "scheme": "bearer"}}
-    paths = description["paths"]
-    paths[SESSION_PATH]["put"]["requestBody"] = {
-        "content": _json("Config", example={"horizon_ms": 22})
-    }
-    paths[SAMPLES_PATH] = {"post": _samples_operation()}
+    config = _json("Config", example={"horizon_ms": 22})
+    paths[SESSION_PATH]["put"]["requestBody"] = {"content": config}
+    paths[SAMPLES_PATH]["post"]["requestBody"] = {"required": True, "content": _message_bodies()}
     for path, operations in paths.items():
         for operation in operations.values() if path.startswith("/v1/") else ():
             operation["security"] = [{}, {"apiKey": []}]
-            operation["responses"] |= _errors()
+            for status in HTTP_STATUS.values():
+                codes = ", ".join(code for code in HTTP_STATUS if HTTP_STATUS[code] == status)
+                operation["responses"][str(status)] = {
+                    "description": codes,
+                    "content": _json("Error"),
+                }
             if "{id}" in path:
                 operation["parameters"] = [_ID]
 
 
-def _reference(name: str) -> dict[str, str]:
-    return {"$ref": _SCHEMAS + name}
-
-
 def _json(name: str, **fields: object) -> dict[str, Any]:
-    return {"application/json": {"schema": _reference(name), **fields}}
+    return {"application/json": {"schema": {"$ref": _SCHEMAS + name}, **fields}}
 
 
-def _errors() -> dict[str, Any]:
-    return {
-        str(status): {
-            "description": ", ".join(code for code in HTTP_STATUS if HTTP_STATUS[code] == status),
-            "content": _json("Error"),
-        }
-        for status in HTTP_STATUS.values()
-    }
-
-
-def _samples_operation() -> dict[str, Any]:
-    sample = _reference("Sample")
+def _message_bodies() -> dict[str, Any]:
+    sample, binary = {"$ref": _SCHEMAS + "Sample"}, {"type": "string", "format": "binary"}
     message = {"anyOf": [sample, {"type": "array", "items": sample, "minItems": 1}]}
-    binary = {"type": "string", "format": "binary"}
-    text = {"type": "string", "examples": [json.dumps(_SAMPLES)]}
-    form = {
-        "type": "object",
-        "properties": {"sample": text, "frame": binary},
-        "required": ["sample"],
-    }
+    fields = {"sample": {"type": "string", "examples": [json.dumps(_SAMPLES)]}, "frame": binary}
+    form = {"type": "object", "properties": fields, "required": ["sample"]}
     return {
-        "operationId": "predict",
-        "summary": "Predict",
-        "description": "Takes a sample, or an array of them. The binary body is the JSON's length "
-        "in four little-endian bytes, the JSON, then the last sample's frame.",
-        "requestBody": {
-            "required": True,
-            "content": {
-                "application/json": {"schema": message, "example": _SAMPLES},
-                "application/octet-stream": {"schema": binary},
-                "multipart/form-data": {"schema": form},
-            },
-        },
-        "responses": {"200": {"description": "The prediction", "content": _json("Prediction")}},
+        "application/json": {"schema": message, "example": _SAMPLES},
+        "application/octet-stream": {"schema": binary},
+        "multipart/form-data": {"schema": form},
     }

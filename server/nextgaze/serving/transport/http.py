@@ -1,38 +1,45 @@
 """Samples over HTTP, and uvicorn's HTTP connection with the limits that it lacks."""
 
 import asyncio
+import re
 from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import Any
 
-from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import parse_options_header
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from python_multipart.multipart import MultipartParser, MultipartState, parse_options_header
+from starlette.requests import Request
+from starlette.responses import Response
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from nextgaze.core.errors import HTTP_STATUS, ProtocolError, quoted
 from nextgaze.core.messages import unpack
 from nextgaze.serving.service import LARGE_BYTES, Service
-from nextgaze.serving.sessions import Split
+from nextgaze.serving.sessions import LiveSession, Split
 
 SAMPLES_PATH = "/v1/sessions/{id}/samples"
 
-_FIELDS = (b"sample", b"frame")
+_match_samples = re.compile(SAMPLES_PATH.format(id="([^/]+)")).fullmatch
 _MAX_HEADER_BYTES, _MAX_HEADERS, _MAX_PIPELINED = 65536, 128, 64
+_JSON_HEAD = b"content-type: application/json\r\ncontent-length: %d\r\n\r\n"
+
+Respond = Callable[[int, bytes], object]
+"""Answers a request with a status and JSON."""
 
 
-class Requests:
+class Requests(deque[Respond]):
     """An HTTP session's channel: the requests that wait for their replies, oldest first."""
 
     is_blocked = False
 
-    def __init__(self) -> None:
-        self.waiting: deque[asyncio.Future[tuple[int, bytes]]] = deque()
-
     def send(self, json: bytes, error: ProtocolError | None = None) -> None:
-        if not (reply := self.waiting.popleft()).cancelled():
-            reply.set_result((HTTP_STATUS[error.code] if error else 200, json))
+        self.popleft()(HTTP_STATUS[error.code] if error else 200, json)
 
     def close(self, code: int) -> None:
         """Each request is a conversation of its own, so there is nothing to close."""
@@ -41,44 +48,36 @@ class Requests:
         return False
 
 
-class SamplesEndpoint:
-    """This is plain ASGI, since FastAPI's routing would add half to a round trip."""
+async def post_samples(service: Service, id: str, request: Request) -> Response:
+    """Whatever the headers show to be hopeless is refused before any of the body is kept."""
+    max_bytes = service.settings.limits.message_bytes
+    _check_size(int(request.headers.get("content-length", 0)), max_bytes)
+    session, reply = service.find(id), asyncio.Future[Response]()
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._max_bytes = service.settings.limits.message_bytes
+    def respond(status: int, json: bytes) -> None:
+        if not reply.cancelled():
+            reply.set_result(Response(json, status, media_type="application/json"))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, headers = self._service, dict(scope["headers"])
-        # Whatever the headers show to be hopeless is refused before any of the body is kept.
-        _check_size(size := int(headers.get(b"content-length", 0)), self._max_bytes)
-        session = service.find(scope["path_params"]["id"])
-        assert isinstance(session.channel, Requests)
-        try:
-            body = await read_body(service, receive, size, self._max_bytes)
-            session.channel.waiting.append(reply := asyncio.get_running_loop().create_future())
-            session.receive(body, _choose_split(headers.get(b"content-type", b"")))
-            status, json = await reply
-        finally:
-            service.buffered.pop(receive, None)
-        fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(json))]
-        await send({"type": "http.response.start", "status": status, "headers": fields})
-        await send({"type": "http.response.body", "body": json})
+    async with read_body(service, request, max_bytes) as body:
+        _submit(session, body, request.headers.get("content-type", ""), respond)
+        return await reply
 
 
-async def read_body(service: Service, receive: Receive, size: int, max_bytes: int) -> bytes:
-    """`size` is what the headers announce, or 0. A large body is held under the key `receive`."""
-    chunks, received = [], 0
-    while True:
-        if max(size, received) > LARGE_BYTES:  # twice, as the chunks are joined into a copy
-            service.hold(receive, 2 * received, 2 * size)
-        event = await receive()
-        if event["type"] != "http.request":
-            raise ClientDisconnect
-        chunks.append(event["body"])
-        _check_size(received := received + len(event["body"]), max_bytes)
-        if not event.get("more_body"):
-            return b"".join(chunks)
+@asynccontextmanager
+async def read_body(service: Service, request: Request, max_bytes: int) -> AsyncIterator[bytes]:
+    """A large body counts against the server's buffered bytes until the block ends."""
+    size, body = int(request.headers.get("content-length", 0)), bytearray()
+    try:
+        if LARGE_BYTES < size <= max_bytes:
+            service.hold(request.receive, 0, expected=2 * size)
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body), max_bytes)
+            if len(body) > LARGE_BYTES:  # twice, as the session gets a copy
+                service.hold(request.receive, 2 * len(body))
+        yield bytes(body)
+    finally:
+        service.buffered.pop(request.receive, None)
 
 
 def _check_size(size: int, max_bytes: int) -> None:
@@ -86,13 +85,14 @@ def _check_size(size: int, max_bytes: int) -> None:
         raise ProtocolError("too_large", f"the body is over the limit of {max_bytes} bytes")
 
 
-def _choose_split(content_type: bytes) -> Split | None:
+def _submit(session: LiveSession, body: bytes, content_type: str, respond: Respond) -> None:
     kind = content_type.lower()
-    if kind.startswith(b"application/octet-stream"):
-        return unpack
-    if kind.startswith(b"multipart/form-data"):
-        return partial(split_form, content_type.decode("latin-1"))
-    return None
+    split: Split | None = unpack if kind.startswith("application/octet-stream") else None
+    if kind.startswith("multipart/form-data"):
+        split = partial(split_form, content_type)
+    assert isinstance(session.channel, Requests)
+    session.channel.append(respond)
+    session.receive(body, split)
 
 
 def split_form(content_type: str, body: bytes) -> tuple[bytes, bytes]:
@@ -101,68 +101,49 @@ def split_form(content_type: str, body: bytes) -> tuple[bytes, bytes]:
     Starlette's form parser would spool large frames to disk, and python-multipart's `FormParser`
     takes three times as long over them.
     """
-    boundary = parse_options_header(content_type)[1].get(b"boundary")
-    if not boundary:
+    if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
         raise ProtocolError("invalid_sample", "Content-Type: multipart/form-data needs a boundary")
-    form = _Form()
+    parts: list[list[bytes]] = []
+    fields: dict[bytes, list[bytes]] = {}
+
+    def begin_part() -> None:
+        if len(parts) == 2:
+            raise FormParserError("it has more than two fields")
+        parts.append([])
+
+    def read_header(data: bytes, start: int, end: int) -> None:
+        kind, options = parse_options_header(data[start:end])
+        if kind == b"form-data":
+            fields[options.get(b"name", b"")] = parts[-1]
+
     try:
-        parser = MultipartParser(
-            boundary,
-            {
-                "on_header_field": lambda data, start, end: form.header.extend(data[start:end]),
-                "on_header_value": lambda data, start, end: form.value.extend(data[start:end]),
-                "on_header_end": form.end_header,
-                "on_headers_finished": form.begin_field,
-                "on_part_data": lambda data, start, end: form.pieces.append(data[start:end]),
-                "on_end": form.end,
-            },
-        )
+        parser = MultipartParser(boundary, {
+            "on_part_begin": begin_part,
+            "on_header_value": read_header,
+            "on_part_data": lambda data, start, end: parts[-1].append(data[start:end]),
+        })  # fmt: skip
         parser.write(body)
+        if parser.state != MultipartState.END:
+            raise FormParserError("it is cut short")
+        if len(fields) != len(parts) or fields.keys() - {b"frame"} != {b"sample"}:
+            raise FormParserError(f"it has {quoted([*fields])}, expected sample and perhaps frame")
     except FormParserError as cause:
         raise ProtocolError("invalid_sample", f"the form is malformed: {cause}") from None
-    if not form.is_whole or b"sample" not in form.fields:
-        raise ProtocolError(
-            "invalid_sample", "the form is cut short or has no field sample, which holds the JSON"
-        )
-    return b"".join(form.fields[b"sample"]), b"".join(form.fields.get(b"frame", ()))
-
-
-class _Form:
-    def __init__(self) -> None:
-        self.fields: dict[bytes, list[bytes]] = {}
-        self.pieces: list[bytes] = []
-        self.header = bytearray()
-        self.value = bytearray()
-        self.is_whole = False
-        self._name = b""
-
-    def end_header(self) -> None:
-        if self.header.lower() == b"content-disposition":
-            self._name = parse_options_header(bytes(self.value))[1].get(b"name", b"")
-        self.header.clear()
-        self.value.clear()
-
-    def begin_field(self) -> None:
-        name, self._name = self._name, b""
-        if name not in _FIELDS or name in self.fields:
-            raise ProtocolError(
-                "invalid_sample",
-                f"got the form field {quoted(name.decode('latin-1'))}, expected sample and frame, "
-                "once each",
-            )
-        self.pieces = self.fields[name] = []
-
-    def end(self) -> None:
-        self.is_whole = True
+    return b"".join(fields[b"sample"]), b"".join(fields.get(b"frame", ()))
 
 
 class HttpConnection(HttpToolsProtocol):
-    """Drops a client that takes too long over a request or its response, or sends too much."""
+    """Drops a client that takes too long over a request or its response, or sends too much.
+
+    It also hands small samples straight to their sessions. Through ASGI, a core holds half as many
+    headsets. Any other request, and any that is to be refused, goes to the app.
+    """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._service: Service = self.app_state["service"]
         self._header_bytes: int | None = None
+        self._held: tuple[str, dict[bytes, bytes]] | None = None  # a session's id, and the headers
         self._service.await_client(self.transport)
         if len(self.connections) > self._service.settings.max_connections:
             self._service.metrics.dropped["too_many"] += 1
@@ -186,14 +167,50 @@ class HttpConnection(HttpToolsProtocol):
         self._header_bytes = 0
         super().on_message_begin()
 
-    def on_header(self, name: bytes, value: bytes) -> None:
+    def on_headers_complete(self) -> None:
         if len(self.headers) > _MAX_HEADERS:
             raise OverflowError
-        super().on_header(name, value)
-
-    def on_headers_complete(self) -> None:
         self._header_bytes = None
         super().on_headers_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        scope, headers = cycle.scope, dict(cycle.scope["headers"])
+        max_bytes = min(LARGE_BYTES, self._service.settings.limits.message_bytes)
+        if (
+            scope["method"] == "POST"
+            and (match := _match_samples(scope["path"]))
+            and 0 < int(headers.get(b"content-length", 0)) <= max_bytes
+            and b"origin" not in headers  # a page's reply may need CORS headers
+            and cycle.more_body  # a pipelined request may be whole already
+            and not (cycle.waiting_for_100_continue or self.flow.write_paused)
+        ):
+            self._held = match[1], headers
+        else:
+            super()._start_asgi_task(cycle, app)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if self._held:
+            (id, headers), self._held, cycle = self._held, None, self.cycle
+            with suppress(ProtocolError):
+                self._service.access.check_request(cycle.scope["path"], headers)
+                if session := self._service.sessions["http"].get(id):
+                    content_type = headers.get(b"content-type", b"").decode("latin-1")
+                    _submit(session, bytes(cycle.body), content_type, partial(self._respond, cycle))
+                    return
+            super()._start_asgi_task(cycle, self.app)
+
+    def _respond(self, cycle: RequestResponseCycle, status: int, json: bytes) -> None:
+        if not self.transport.is_closing():
+            fields = [b"%b: %b\r\n" % field for field in cycle.default_headers]
+            fields += [] if cycle.keep_alive else [b"connection: close\r\n"]
+            self.transport.write(
+                b"".join([STATUS_LINE[status], *fields, _JSON_HEAD % len(json), json])
+            )
+            cycle.response_complete = True
+            if not cycle.keep_alive:
+                self.transport.close()
+            self.on_response_complete()
 
     def on_response_complete(self) -> None:
         if not self.cycle.more_body:  # a request that was refused early must still end in time
