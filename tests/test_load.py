@@ -120,6 +120,16 @@ def test_the_search_finds_the_capacity_from_any_guess(monkeypatch, guess, truth)
     assert 0.96 * min(truth, 1024) <= found <= min(truth, 1024)
 
 
+def test_one_stall_of_the_machine_does_not_lower_the_capacity(monkeypatch):
+    stalls = [True]
+
+    async def waits_ms(server, traffic, count, seconds):
+        return [1.0] * 98 + [1.0 if count <= 100 and not (stalls and stalls.pop()) else 30.0] * 2
+
+    monkeypatch.setattr(bench, "waits_ms", waits_ms)
+    assert 96 <= run(capacity(None, None, 1, guess=40)) <= 100
+
+
 def test_on_windows_pacing_uses_a_high_resolution_timer(monkeypatch):
     async def wait():
         with monkeypatch.context() as patch:

@@ -109,7 +109,9 @@ async def capacity(
 ) -> int:
     """The most headsets, up to `limit`, that get 99% of their answers within the budget.
 
-    The search is quicker with a `guess`. Without one, it starts from the round trip.
+    A trial that fails with its median within the budget is run once more, since one stall of the
+    machine can do that at any load. The search is quicker with a `guess`. Without one, it starts
+    from the round trip.
     """
     step = 1.15 if guess else 2.0
     if not guess:
@@ -118,8 +120,11 @@ async def capacity(
         guess = ceil(1e3 / traffic.rate_hz / round_trip_ms)
     held, failed, count = 0, limit + 1, min(guess, limit)
     while failed - held > max(held * _PRECISION, 1):
-        latency = Latency.of(await waits_ms(server, traffic, count, seconds))
-        on_trial(count, latency)
+        for _ in range(2):
+            latency = Latency.of(await waits_ms(server, traffic, count, seconds))
+            on_trial(count, latency)
+            if not latency.median_ms <= budget_ms < latency.p99_ms:
+                break
         if latency.p99_ms <= budget_ms:
             held = count
         else:

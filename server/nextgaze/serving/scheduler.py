@@ -32,7 +32,7 @@ Job = Generator[Step, None, None]
 - A future: once that is done.
 """
 
-_TURN_S = 0.0025  # then the batch runs, and the rest wait
+_INTAKE_S, _TURN_S = 0.0012, 0.003  # then a turn begins no more jobs; and then its batch runs
 _FAILURES_TO_UNREADY = 3
 _UNREADY_S = 10.0  # then traffic is let back in, as nothing else can show a recovery
 _HEARTBEAT_S = 0.004
@@ -91,16 +91,23 @@ class Scheduler:
             self._loop.call_soon(self._turn)
 
     def _turn(self) -> None:
+        """Takes the jobs that have waited longest as far as the model, and then to their ends."""
         waiting, now_s = self._waiting, perf_counter()
-        ready = deque([waiting.popleft() for _ in range(min(len(waiting), self._max_batch))])
+        begun: deque[tuple[Job, float]] = deque()
         jobs: list[Job] = []
         histories: list[History] = []
-        until_s, heard_s = now_s + _TURN_S, now_s + self._deaf_s
+        room, heard_s = min(len(waiting), self._max_batch), now_s + self._deaf_s
         try:
-            while ready and perf_counter() < until_s:
-                job, came_s = entry = ready.popleft()
+            while (spent_s := perf_counter() - now_s) < _TURN_S:
+                if room and spent_s < _INTAKE_S:
+                    room -= 1
+                    job, came_s = entry = waiting.popleft()
+                elif begun:
+                    job, came_s = entry = begun.popleft()
+                else:
+                    break
                 if (step := next(job, None)) is NEXT_STEP:
-                    ready.append(entry)
+                    begun.append(entry)
                 elif isinstance(step, tuple):
                     history, skipped = step
                     jobs.append(job)
@@ -110,7 +117,7 @@ class Scheduler:
                 elif step:
                     self._postpone(job, step)
         finally:
-            waiting.extendleft(reversed(ready))
+            waiting.extendleft(reversed(begun))
             if jobs and self._worker:
                 self._task = self._loop.create_task(self._run_in_worker(jobs, histories))
             else:

@@ -132,6 +132,7 @@ class LiveSession:
                     yield NEXT_STEP
                     while not core.accept(message, arrived_s, _SAMPLES_PER_TURN):
                         yield from self._give_way()
+                    yield NEXT_STEP
                 except ProtocolError as refusal:
                     errors.append(refusal)
                     work += 1
