@@ -69,7 +69,7 @@ class Client:
         self._closed = False
 
         self._loop = asyncio.new_event_loop()
-        self._work = asyncio.Event()
+        self._connection: WebSocketConnection | None = None  # only the loop's thread uses it
         self._task = self._loop.create_task(self._stay_connected())
         self._thread = Thread(target=self._run, name="nextgaze client", daemon=True)
         self._thread.start()
@@ -94,7 +94,7 @@ class Client:
                 self._samples.append(fields)
                 if pixels:
                     self._frame = pixels, fields.get("frame_t") or fields.get("t")
-                self._loop.call_soon_threadsafe(self._work.set)
+                self._loop.call_soon_threadsafe(self._flush)
         except (KeyError, TypeError, ValueError):
             raise ProtocolError(
                 "invalid_sample",
@@ -137,7 +137,7 @@ class Client:
                 for sample in samples:
                     self._estimator.observe(sample, perf_counter())
             flight = self._launch(samples, pixels)
-            self._loop.call_soon_threadsafe(self._work.set)
+            self._loop.call_soon_threadsafe(self._flush)
             outcome = self._changed.wait_for(lambda: flight.outcome)
         if isinstance(outcome, ProtocolError):
             raise ProtocolError(outcome.code, str(outcome), seq)
@@ -210,6 +210,7 @@ class Client:
                 failure = connection.unreachable(self._url, str(error))
             finally:
                 connection.close()
+                self._connection = None
             with self._changed:
                 self._fail(failure)
             delay_s = backoff.delay_s(perf_counter(), is_overloaded=_is_overloaded(failure))
@@ -217,31 +218,34 @@ class Client:
 
     async def _converse(self, connection: WebSocketConnection) -> NoReturn:
         """Sends what is queued and takes in the replies, until something fails."""
-        replies: deque[bytes] = deque()
+        failed = self._loop.create_future()
 
         def on_reply(reply: bytes) -> None:
-            replies.append(reply)
-            self._work.set()
+            try:
+                self._receive(reply)
+                self._flush()
+            except Exception as error:
+                connection.close()
+                failed.set_result(error)
 
-        connection.on_reply = on_reply
+        self._connection, connection.on_reply = connection, on_reply
         with self._changed:
             if not self._closed:
                 self._description, self._failure = connection.description, None
                 self._estimator.session, self._estimator.error = self._description["session"], None
                 self._changed.notify_all()
-        while True:
-            self._work.clear()
-            while replies:
-                self._receive(replies.popleft())
-            while message := self._next_message(connection.is_busy):
-                connection.send(message)
+        self._flush()
+        while not failed.done():
             with self._changed:
                 since_s = self._flights[0].since_s if self._flights else perf_counter()
             if (left_s := since_s + self._timeout_s - perf_counter()) <= 0:
                 raise TimeoutError
-            timer = self._loop.call_later(left_s, self._work.set)
-            await self._work.wait()
-            timer.cancel()
+            await asyncio.wait([failed], timeout=left_s)
+        raise failed.result()
+
+    def _flush(self) -> None:
+        while self._connection and (message := self._next_message(self._connection.is_busy)):
+            self._connection.send(message)
 
     def _next_message(self, is_busy: bool) -> bytes | None:
         with self._changed:

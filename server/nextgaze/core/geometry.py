@@ -94,15 +94,19 @@ def drift(turn: Vector, gaze: Angles) -> Angles:
     return theta_drift, x - right * (z + y * up) / (1.0 + up * up)
 
 
-def read_rotation(components: Any, axes: Axes) -> Quaternion | None:
-    """A unit quaternion in our axes, or None if the tracker had none."""
+def _length(components: Sequence[Any]) -> float:
+    """The length of what a tracker sent, which is below infinity only if all of it is finite."""
     try:
-        x, y, z, w = components
-        length = hypot(x, y, z, w)
+        return hypot(*components)
     except TypeError:  # null or "NaN"
+        return inf
+
+
+def read_rotation(components: Sequence[Any] | None, axes: Axes) -> Quaternion | None:
+    """A unit quaternion in our axes, or None if the tracker had none."""
+    if components is None or not 0.0 < (length := _length(components)) < inf:
         return None
-    if not 0.0 < length < inf:
-        return None
+    x, y, z, w = components
     return axes.quaternion(x / length, y / length, z / length, w / length)
 
 
@@ -113,10 +117,7 @@ def read_direction(components: Sequence[Any] | None, axes: Axes) -> Vector | Non
     if len(components) == 4:
         rotation = read_rotation(components, axes)
         return rotation and rotate(rotation, FORWARD)
-    try:
-        length = hypot(*components)
-    except TypeError:  # null or "NaN"
-        return None
+    length = _length(components)
     if len(components) == 2:
         return direction(*components) if length < inf else None
     if not 0.0 < length < inf:
@@ -137,10 +138,8 @@ def read_gaze(
     sent: Sequence[Any] | None, pose: Quaternion | None, axes: Axes, in_world: bool
 ) -> Angles | None:
     """A sample's (θ, φ) in the head's frame, or None for no gaze. World gaze needs a pose."""
-    if not in_world and sent is not None and len(sent) == 2:
-        theta, phi = sent
-        if type(theta) is type(phi) is float and hypot(theta, phi) < _SURELY_OPEN_DEG:
-            return theta, phi
+    if not in_world and sent is not None and len(sent) == 2 and _length(sent) < _SURELY_OPEN_DEG:
+        return float(sent[0]), float(sent[1])
     gaze = read_direction(sent, axes)
     if gaze and in_world:
         gaze = pose and rotate(inverse(pose), gaze)
