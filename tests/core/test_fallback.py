@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from nextgaze.core.calibration import GAINS, Fallback
+from nextgaze.core.calibration import Fallback
+from nextgaze.core.scoring import GAINS
 from nextgaze.evaluation.offline import predict
 from nextgaze.evaluation.truth import errors_deg
 from nextgaze.inference.device import load_model

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nextgaze.core.errors import ProtocolError
-from nextgaze.core.manifest import FrameInput
+from nextgaze.core.manifest import FrameInput, Patch
 from nextgaze.core.messages import MessageReader, unpack
 from nextgaze.core.protocol import MessageLimits, pack, parse_config
 from nextgaze.serving.transport.http import split_form
@@ -119,9 +119,14 @@ def test_a_small_file_of_many_pixels_is_too_large():
 
 @pytest.mark.parametrize("size", [(128, 71), (300, 170), (1920, 1080)])
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_any_size_is_scaled_to_the_models(size, suffix, channels):
-    wanted = WANTED.model_copy(update={"channels": channels})
+@pytest.mark.parametrize(
+    ("channels", "patch_frame"), [(1, None), (3, None), (1, (128, 71)), (1, (100, 50))]
+)
+def test_any_size_is_scaled_to_the_models(size, suffix, channels, patch_frame):
+    patch = patch_frame and Patch(
+        width=4, height=4, frame_width=patch_frame[0], frame_height=patch_frame[1]
+    )
+    wanted = WANTED.model_copy(update={"channels": channels, "patch": patch})
     pixels = np.frombuffer(read(SAMPLE, encoded(suffix, size), wanted).pictures[0][0], np.uint8)
     conversion = cv2.COLOR_BGR2GRAY if channels == 1 else cv2.COLOR_BGR2RGB
     ideal = cv2.resize(cv2.cvtColor(headset()[1][0], conversion), (32, 18), None, 0, 0, 3)

@@ -1,17 +1,24 @@
 """Corrects a model by the session's own record, to a steady radius with the coverage asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 from math import copysign, exp, expm1, inf, nan
 from struct import Struct
-from typing import NamedTuple
 
 import numpy as np
 
 from nextgaze.core.geometry import Angles
-from nextgaze.core.history import HUNG_MS, SAME_DEG, STILL_MS, History
+from nextgaze.core.history import HUNG_MS, STILL_MS, History
 from nextgaze.core.protocol import Config
-from nextgaze.core.scoring import NOISE_SAMPLES, SPAN_S, Floats, GazePath, Scores
+from nextgaze.core.scoring import (
+    GAINS,
+    NOISE_SAMPLES,
+    SPAN_S,
+    Floats,
+    Scores,
+    Totals,
+    score_sessions,
+)
 
 WHOLE_VIEW_DEG = 70.0
 MAX_STILL_STEP_DEG = 0.18
@@ -34,10 +41,8 @@ _MIN_LOG_SCALE, _MAX_LOG_SCALE = -1.0, 0.6
 _INDEPENDENT_HZ = 90  # predictions that come faster than this share their misses
 _MAX_WIDENED_DEG = 4.0
 _AWAKENING = 8.0
-_GARBAGE_DEG = 8.0  # no eye keeps moving this far
 
-# These were chosen on trackers that weren't trained on. No gain is 0, which would hide the steps.
-GAINS = 1.0, 0.7, 0.45, 0.2, 0.001
+# These were chosen on trackers that weren't trained on.
 _MAX_RATIO = 0.95  # to hold-last's error; while the whole steps do better, they are left alone
 _MEMORY_S, _MIN_RECORD_S = 20.0, 3.0
 
@@ -59,19 +64,6 @@ _MAX_SAMPLE_BYTES = 3 * 8 * _MAX_BATCH_SAMPLES
 def unsure_radius_deg(horizon_ms: float) -> float:
     """A radius around the last gaze, for when the model has nothing to go on."""
     return _UNSURE_DEG + _UNSURE_DEG_PER_MS * horizon_ms
-
-
-class Totals(NamedTuple):
-    """Sums over the scored replies of one session's batch."""
-
-    replies: float
-    hold_last_deg: float
-    garbage: float
-    moved: float
-    """Replies after which the gaze moved. A hung tracker says nothing of the radius."""
-    missed: float
-    visible_moved: float
-    visible_missed: float
 
 
 class Fallback:
@@ -138,12 +130,11 @@ class Calibration:
         self._was_lost = not history.has_gaze
         return radius_deg if radius_deg < self.max_deg else self.max_deg
 
-    def learn(self, totals: Totals, errors_deg: Sequence[float], seconds: float) -> None:
-        """Takes a batch's results. The last two arguments are those of `Fallback.learn`."""
+    def learn(self, totals: Totals) -> None:
         if 2 * totals.garbage <= totals.replies:
-            self._learn_scale(totals, seconds)
+            self._learn_scale(totals)
             if self._fallback:
-                self._fallback.learn(errors_deg, seconds)
+                self._fallback.learn(totals.errors_deg, totals.seconds)
 
     def apply(self) -> None:
         """Makes what has been learnt count, from the next reply on."""
@@ -155,14 +146,14 @@ class Calibration:
         step = radius_deg - self.uncapped_deg
         return radius_deg if abs(step) < limit else self.uncapped_deg + copysign(limit, step)
 
-    def _learn_scale(self, totals: Totals, seconds: float) -> None:
+    def _learn_scale(self, totals: Totals) -> None:
         """Moves the scale by the misses beyond those allowed, by less as evidence builds up."""
         mean_deg = totals.hold_last_deg / totals.replies
         if mean_deg > _AWAKENING * self._usual_deg and self._log_scale < 0.0:
             # What was learnt from a headset on a desk doesn't hold for its wearer.
             self._log_scale = self._evidence = 0.0
         self._usual_deg += (0.1 if self._evidence else 1.0) * (mean_deg - self._usual_deg)
-        weight = min(1.0, (1.0 + seconds * _INDEPENDENT_HZ) / totals.replies)
+        weight = min(1.0, (1.0 + totals.seconds * _INDEPENDENT_HZ) / totals.replies)
         counted = totals.moved if self._counts_all else totals.visible_moved
         allowed = weight * (1.0 - self._coverage) * counted
         misses = weight * (totals.missed if self._counts_all else totals.visible_missed)
@@ -246,31 +237,11 @@ class ScoreQueue(dict[Scorer, float]):
 
 
 def _score(until_ms: Mapping[Scorer, float]) -> None:
-    """Scores many sessions along one path, since NumPy's cost is in its calls and not its rows."""
-    paths, dues = zip(*(each.take_due(ms) for each, ms in until_ms.items()), strict=True)
-    samples, replies = np.concatenate(paths), np.concatenate(dues)
-    # Each session's times move to a second after those of the one before.
-    ends_ms = np.cumsum([path[-1, 0] - path[0, 0] + 1e3 for path in paths])
-    shifts_ms = ends_ms - [path[-1, 0] for path in paths]
-    sizes, counts = [*map(len, paths)], [*map(len, dues)]
-    t = (samples[:, 0] + shifts_ms.repeat(sizes)) / 1e3
-    rows = t.searchsorted((replies[:, 0] + shifts_ms.repeat(counts)) / 1e3)
-    path = GazePath(t, samples[:, 1:], [0, *accumulate(sizes)])
-    is_known, scores, truth = path.score(rows, replies[:, 1], replies[:, 2:4], replies[:, 4])
-    known, held = np.flatnonzero(is_known), path.gaze[rows]
-    steps, true_steps = ((replies[:, 2:4] - held) / replies[:, 5:])[known], (truth - held)[known]
-    errors_deg = abs((np.multiply.outer(GAINS, steps) - true_steps).view(complex)[..., 0])
-    error_deg, hold_last_deg, radius_deg, is_visible, _ = scores
-    moved = hold_last_deg > SAME_DEG
-    missed = moved & (error_deg > radius_deg)
-    columns = hold_last_deg, hold_last_deg > _GARBAGE_DEG, moved, missed
-    terms = np.vstack([*columns, moved & is_visible, missed & is_visible, errors_deg])
-    bounds = pairwise(known.searchsorted([0, *accumulate(counts)]).tolist())
-    for scorer, due, (first, end) in zip(until_ms, dues, bounds, strict=True):
-        if end > first:
-            sums, seconds = terms[:, first:end].sum(axis=1).tolist(), (due[-1, 0] - due[0, 0]) / 1e3
-            scorer.calibration.learn(Totals(end - first, *sums[:6]), sums[6:], float(seconds))
-            own = Scores._make([column[first:end] for column in scores])
-            np.minimum(own.radius_deg, scorer.calibration.max_deg, out=own.radius_deg)  # as sent
+    results = score_sessions([scorer.take_due(ms) for scorer, ms in until_ms.items()])
+    for scorer, result in zip(until_ms, results, strict=True):
+        if result:
+            scores, totals = result
+            scorer.calibration.learn(totals)
+            sent_deg = np.minimum(scores.radius_deg, scorer.calibration.max_deg)
             for notify in scorer.on_scores:
-                notify(own)
+                notify(scores._replace(radius_deg=sent_deg))

@@ -17,6 +17,8 @@ Quaternion = tuple[float, float, float, float]
 FORWARD: Vector = (0.0, 0.0, 1.0)
 IDENTITY: Quaternion = (0.0, 0.0, 0.0, 1.0)
 RADIANS, DEGREES = pi / 180, 180 / pi  # in a degree, and in a radian
+SAME_DEG = 2e-4
+"""Above the rounding of a vector in float32, and below any tracker's resolution."""
 
 # Some trackers report a closed eye as a jump to a corner. The margin puts exactly 70° outside.
 MIN_FORWARD = cos(70 * RADIANS) + 1e-12

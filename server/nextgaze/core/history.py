@@ -8,14 +8,12 @@ from math import dist, hypot, inf, tan
 from struct import Struct
 
 from nextgaze.core.frames import Image, Picture, cut_patches
-from nextgaze.core.geometry import RADIANS, Angles, Quaternion, Vector, drift, turn_deg
+from nextgaze.core.geometry import RADIANS, SAME_DEG, Angles, Quaternion, Vector, drift, turn_deg
 from nextgaze.core.manifest import COLUMNS, WINDOW, Manifest
 
 # No limit in ms is a multiple of a tracker's period, where rounding in `t` would decide.
 HUNG_MS = 121.7
 """A live tracker's noise changes its value sooner than this, even at 30 Hz with a sample lost."""
-SAME_DEG = 2e-4
-"""Above the rounding of a vector in float32, and below any tracker's resolution."""
 MIN_POSE_GAP_MS = 6.55  # over less, jitter in the times swamps the head's speed
 MAX_POSE_AGE_MS = 121.7
 MAX_FRAME_AGE_MS = 247.3

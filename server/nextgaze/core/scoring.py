@@ -1,12 +1,13 @@
 """The one rule by which predictions are scored, live and offline, and the rivals of the radius."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextgaze.core.geometry import DEGREES, RADIANS
+from nextgaze.core.geometry import DEGREES, RADIANS, SAME_DEG
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -16,7 +17,10 @@ SPAN_S = 0.024
 """A frame is lit in a saccade if the eye moves at 60°/s or more over this span around its time."""
 NOISE_SAMPLES = 32
 """How far back the rule looks for a tracker's noise."""
+GAINS = 1.0, 0.7, 0.45, 0.2, 0.001
+"""Shares of the model's step that a session may fall back to. A 0 would hide the steps."""
 
+_GARBAGE_DEG = 8.0  # no eye keeps moving this far
 _SACCADE_DEG = 60 * SPAN_S
 _AROUND_S = np.array([[-SPAN_S / 2], [0.0], [SPAN_S / 2]])
 # White noise alone moves the gaze by this many times its lower-quartile bend in one span of 100.
@@ -105,6 +109,58 @@ class GazePath:
 
     def _start(self, rows: Rows) -> Rows:
         return self._starts[self._starts.searchsorted(rows, "right") - 1]
+
+
+class Totals(NamedTuple):
+    """Sums over the scored replies of a live session, from which it calibrates itself."""
+
+    replies: int
+    seconds: float
+    errors_deg: list[float]
+    """What each of `GAINS` would have had."""
+    hold_last_deg: float
+    garbage: float
+    moved: float
+    """Replies after which the gaze moved. A hung tracker says nothing of the radius."""
+    missed: float
+    visible_moved: float
+    visible_missed: float
+
+
+def score_sessions(
+    records: Sequence[tuple[Floats, Floats]],
+) -> Iterator[tuple[Scores, Totals] | None]:
+    """Scores many sessions along one path, since NumPy's cost is in its calls and not its rows.
+
+    A record has (n, 3) samples of ms, θ and φ, and (m, 6) replies of their sample's ms, the
+    horizon, θ, φ, the radius and the gain. One with no reply that can be scored gives None.
+    """
+    paths, dues = zip(*records, strict=True)
+    samples, replies = np.concatenate(paths), np.concatenate(dues)
+    # Each session's times move to a second after those of the one before.
+    ends_ms = np.cumsum([path[-1, 0] - path[0, 0] + 1e3 for path in paths])
+    shifts_ms = ends_ms - [path[-1, 0] for path in paths]
+    sizes, counts = [*map(len, paths)], [*map(len, dues)]
+    t = (samples[:, 0] + shifts_ms.repeat(sizes)) / 1e3
+    rows = t.searchsorted((replies[:, 0] + shifts_ms.repeat(counts)) / 1e3)
+    path = GazePath(t, samples[:, 1:], [0, *accumulate(sizes)])
+    is_known, scores, truth = path.score(rows, replies[:, 1], replies[:, 2:4], replies[:, 4])
+    known, held = np.flatnonzero(is_known), path.gaze[rows]
+    steps, true_steps = ((replies[:, 2:4] - held) / replies[:, 5:])[known], (truth - held)[known]
+    errors_deg = abs((np.multiply.outer(GAINS, steps) - true_steps).view(complex)[..., 0])
+    error, hold_last, radius, is_visible, _ = scores
+    moved = hold_last > SAME_DEG
+    missed = moved & (error > radius)
+    visible = moved & is_visible, missed & is_visible
+    terms = np.vstack([errors_deg, hold_last, hold_last > _GARBAGE_DEG, moved, missed, *visible])
+    bounds = pairwise(known.searchsorted([0, *accumulate(counts)]).tolist())
+    for due, (first, end) in zip(dues, bounds, strict=True):
+        if end == first:
+            yield None
+            continue
+        sums, seconds = terms[:, first:end].sum(axis=1).tolist(), (due[-1, 0] - due[0, 0]) / 1e3
+        totals = Totals(end - first, float(seconds), sums[: len(GAINS)], *sums[len(GAINS) :])
+        yield Scores._make([column[first:end] for column in scores]), totals
 
 
 class Rivals:

@@ -10,8 +10,8 @@ from struct import Struct, pack
 from typing import Any
 
 from nextgaze.core.frames import Picture
-from nextgaze.core.geometry import Angles, Quaternion
-from nextgaze.core.history import MAX_FRAME_AGE_MS, SAME_DEG, SAME_TIME_MS, FrameRun, History
+from nextgaze.core.geometry import SAME_DEG, Angles, Quaternion
+from nextgaze.core.history import MAX_FRAME_AGE_MS, SAME_TIME_MS, FrameRun, History
 from nextgaze.core.manifest import WINDOW, Manifest
 from nextgaze.inference.bundle import check_columns
 from nextgaze.inference.model import Model

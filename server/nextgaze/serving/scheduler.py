@@ -32,7 +32,8 @@ Job = Generator[Step, None, None]
 - A future: once that is done.
 """
 
-_INTAKE_S, _TURN_S = 0.0012, 0.003  # then a turn begins no more jobs; and then its batch runs
+_INTAKE_S = 0.0012  # after this, a turn begins no more jobs
+_TURN_S = 0.003  # after this, its batch runs and the rest wait
 _FAILURES_TO_UNREADY = 3
 _UNREADY_S = 10.0  # then traffic is let back in, as nothing else can show a recovery
 _HEARTBEAT_S = 0.004
@@ -47,7 +48,7 @@ _IDLE_CPU = 0.3
 
 
 class Scheduler:
-    """It never waits to fill a batch: a batch is whoever woke during the last one."""
+    """It never waits to fill a batch: a batch is whatever came during the last one."""
 
     def __init__(self, model: Model, metrics: Metrics) -> None:
         self.admission = Admission()

@@ -111,7 +111,7 @@ class LiveSession:
         self.wake(perf_counter())
 
     def _serve(self, listened_s: float) -> Job:
-        """Takes the messages in the inbox to one reply."""
+        """Takes the messages in the inbox to one reply. `Job` explains each `yield`."""
         core, inbox, channel = self.core, self.inbox, self.channel
         newest: Sample | None = None
         errors: list[ProtocolError] = []  # they must follow the answer to `newest`
@@ -146,7 +146,7 @@ class LiveSession:
                         tap.accepted(message, arrived_s)
                 if not (inbox or channel.resume_reading()):
                     break
-                if not inbox or work >= _SAMPLES_PER_TURN:
+                if not inbox or work >= _SAMPLES_PER_TURN:  # the rest may still be in the socket
                     work = 0
                     yield from self._give_way()
                 now_s = perf_counter()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from nextgaze.core.history import SAME_DEG
+from nextgaze.core.geometry import SAME_DEG
 from nextgaze.recordings.people import Person
 from nextgaze.recordings.recording import Floats, Recording
 from nextgaze.simulation.activities import Activity, Motion, perform
