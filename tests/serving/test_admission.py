@@ -18,6 +18,12 @@ def test_a_server_that_stays_behind_refuses_newcomers_and_then_sheds():
     assert (tick(admission, 0, 80), admission.is_overloaded, admission.limit) == (0, False, 80)
 
 
+@pytest.mark.parametrize(("waited_s", "late"), [(0.007, 0), (0.009, 2), (0.051, 3)])
+def test_a_short_wait_is_late_only_for_those_whose_messages_piled_up(waited_s, late):
+    (admission := Admission()).count(waited_s, [0, 1, 5])
+    assert (admission.turns, admission.late_turns) == (3, late)
+
+
 def test_only_sessions_that_send_are_counted_for_shedding_and_the_last_is_kept():
     admission = Admission()
     assert [tick(admission, 1, 500, active) for active in (10, 10, 10, 2, 1)] == [0, 0, 2, 1, 0]

@@ -4,6 +4,7 @@ import signal
 import sys
 import time
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import cv2
 import httpx
@@ -108,6 +109,25 @@ def test_a_sender_that_outruns_the_decoder_is_answered(monkeypatch):
     asyncio.run(flood())
     assert len(replies) > 10
     assert sum(reply["skipped"] + 1 for reply in replies) == 60
+
+
+def test_a_fault_in_one_session_costs_only_that_reply(caplog):
+    channels = [Mock(is_blocked=False, resume_reading=lambda: False) for _ in range(2)]
+    channels[0].send.side_effect = RuntimeError("a fault"), None
+
+    async def stream_twice():
+        service = Service(load_model("fast", "cpu"), Settings())
+        async with service.running():
+            sessions = [service.open(f"{id(c)}", "websocket", Config(), c) for c in channels]
+            for count in (1, 2):
+                for session in sessions:
+                    session.receive(b'{"gaze": [1, 2]}', None)
+                for _ in range(20):
+                    await asyncio.sleep(0)
+                assert [channel.send.call_count for channel in channels] == [count] * 2
+
+    asyncio.run(stream_twice())
+    assert "a fault" in caplog.text
 
 
 def late_share(server):

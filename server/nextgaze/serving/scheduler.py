@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import ceil, inf
@@ -31,6 +31,7 @@ Job = Generator[Step, None, None]
 - A history, and how many messages the reply skips: once the model has run on it.
 - A future: once that is done.
 """
+_Batch = dict[Job, tuple[History, int]]
 
 _INTAKE_S = 0.0012  # after this, a turn begins no more jobs
 _TURN_S = 0.003  # after this, its batch runs and the rest wait
@@ -93,52 +94,70 @@ class Scheduler:
 
     def _turn(self) -> None:
         """Takes the jobs that have waited longest as far as the model, and then to their ends."""
-        waiting, now_s = self._waiting, perf_counter()
-        begun: deque[tuple[Job, float]] = deque()
-        jobs: list[Job] = []
-        histories: list[History] = []
-        room, heard_s = min(len(waiting), self._max_batch), now_s + self._deaf_s
-        try:
-            while (spent_s := perf_counter() - now_s) < _TURN_S:
-                if room and spent_s < _INTAKE_S:
-                    room -= 1
-                    job, came_s = entry = waiting.popleft()
-                elif begun:
-                    job, came_s = entry = begun.popleft()
-                else:
-                    break
-                if (step := next(job, None)) is NEXT_STEP:
-                    begun.append(entry)
-                elif isinstance(step, tuple):
-                    history, skipped = step
-                    jobs.append(job)
-                    histories.append(history)
-                    if heard_s - came_s > (_LATE_WITH_SKIPS_S if skipped else _LATE_S):
-                        self.admission.late_turns += 1
-                elif step:
-                    self._postpone(job, step)
-        finally:
-            waiting.extendleft(reversed(begun))
-            if jobs and self._worker:
-                self._task = self._loop.create_task(self._run_in_worker(jobs, histories))
-            else:
-                self._next()
-                if jobs:
-                    self._run(histories)
-                    self._deliver(jobs)
+        now_s, came_s = perf_counter(), self._waiting[0][1]
+        batch: _Batch = {}
+        jobs = self._step(self._intake(now_s + _INTAKE_S), batch)
+        while jobs and perf_counter() < now_s + _TURN_S:
+            jobs = self._step(jobs, batch)
+        self._waiting.extendleft([(job, came_s) for job in reversed(jobs)])
+        if not batch:
+            self._next()
+            return
+        histories, skips = zip(*batch.values(), strict=True)
+        self.admission.count(now_s + self._deaf_s - came_s, skips)
+        self._batch_sizes.append(len(batch))
+        if self._worker:
+            self._task = self._loop.create_task(self._run_in_worker([*batch], histories))
+        else:
+            self._next()
+            self._run(histories)
+            self._finish([*batch])
 
-    async def _run_in_worker(self, jobs: list[Job], histories: list[History]) -> None:
+    def _intake(self, until_s: float) -> Iterator[Job]:
+        for _ in range(min(len(self._waiting), self._max_batch)):
+            yield self._waiting.popleft()[0]
+            if perf_counter() > until_s:
+                break
+
+    def _step(self, jobs: Iterable[Job], batch: _Batch) -> list[Job]:
+        """Takes each job to its next `yield`, and returns those that can go on at once."""
+        going = []
+        for job in jobs:
+            try:
+                if (step := next(job, None)) is None:
+                    continue
+            except Exception:
+                log.exception("A fault in nextgaze cost a session its reply")
+                continue
+            if step is NEXT_STEP:
+                going.append(job)
+            elif isinstance(step, tuple):
+                batch[job] = step
+            elif isinstance(step, asyncio.Future):
+                step.add_done_callback(partial(self._resume, job))
+            else:
+                self._resume(job)
+        return going
+
+    def _resume(self, job: Job, _: object = None) -> None:
+        self.submit(job, perf_counter())
+
+    def _finish(self, jobs: list[Job]) -> None:
+        while jobs:
+            jobs = self._step(jobs, {})
+
+    async def _run_in_worker(self, jobs: list[Job], histories: Sequence[History]) -> None:
         in_worker = partial(self._loop.run_in_executor, self._worker)
         try:
             await in_worker(self._run, histories)
-            self._deliver(jobs)
+            self._finish(jobs)
             await asyncio.sleep(0)  # an HTTP reply may be sent by its own task
             if not self._waiting and not self._failures:
                 await in_worker(self._model.look_ahead, histories[-1])
         finally:
             self._next()
 
-    def _run(self, histories: list[History]) -> None:
+    def _run(self, histories: Sequence[History]) -> None:
         """If the model fails, answering raises `inference_failed`."""
         started_s = perf_counter()
         try:
@@ -150,21 +169,6 @@ class Scheduler:
             if self._failures <= _FAILURES_TO_UNREADY:
                 log.error("The model failed: %s", " ".join(str(cause).split()))
         self.last_run = started_s, (perf_counter() - started_s) * 1e3
-
-    def _deliver(self, jobs: list[Job]) -> None:
-        self.admission.turns += len(jobs)
-        self._batch_sizes.append(len(jobs))
-        for job in jobs:  # the list grows as they take their steps
-            if (step := next(job, None)) is NEXT_STEP:
-                jobs.append(job)
-            elif step:
-                self._postpone(job, step)
-
-    def _postpone(self, job: Job, step: Step) -> None:
-        if isinstance(step, asyncio.Future):
-            step.add_done_callback(lambda _: self.submit(job, perf_counter()))
-        else:
-            self.submit(job, perf_counter())
 
     def _next(self) -> None:
         if self._waiting:
@@ -202,6 +206,12 @@ class Admission:
     @property
     def is_overloaded(self) -> bool:
         return self._ticks_behind >= _TICKS_TO_REFUSE
+
+    def count(self, waited_s: float, skips: Sequence[int]) -> None:
+        """Takes how long a batch's first session waited, and the messages that each one skips."""
+        self.turns += len(skips)
+        if waited_s > _LATE_WITH_SKIPS_S:
+            self.late_turns += len(skips) if waited_s > _LATE_S else sum(map(bool, skips))
 
     def tick(self, sessions: int, active: int) -> int:
         """Takes how many sessions are open and how many are sending. Returns how many to shed."""
