@@ -28,7 +28,7 @@ without_gpu = pytest.mark.skipif(has_gpu(), reason="this machine has a GPU")
 
 def outputs(model, count, together):
     """What `count` sessions, each a sample further into a recording, get for two messages."""
-    samples, frames = headset(60, head=False)
+    samples, frames = headset(90, head=False)
     sessions = [model.open(parse_config(RAW)) for _ in range(count)]
     found = []
     for step in range(12):
@@ -49,7 +49,7 @@ def outputs(model, count, together):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_gpu)])
 @pytest.mark.parametrize(
-    ("name", "count"), [("fast", 2), ("fast", 5), ("fast", 32), ("fast", 45), ("convlstm", 5)]
+    ("name", "count"), [("fast", 2), ("fast", 5), ("fast", 64), ("fast", 77), ("convlstm", 5)]
 )
 def test_a_padded_or_split_batch_equals_single_runs_on_the_cpu(name, count, device):
     model = load_model(name, device)

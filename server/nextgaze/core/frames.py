@@ -131,15 +131,18 @@ class PictureReader:
 
 def cut_patches(images: Sequence[Image], x: float, y: float, size: tuple[int, int]) -> bytes:
     """The same part of each image, centred as near as fits on (x, y), which run from -1 to 1."""
-    shape = images[0].shape
-    part = _span(1.0 - y, size[1], shape[0]), _span(1.0 + x, size[0], shape[1])
-    return b"".join([image[part].tobytes() for image in images])
+    (width, height), shape = size, images[0].shape
+    top, left = _first(1.0 - y, height, shape[0]), _first(1.0 + x, width, shape[1])
+    part, patches = (slice(top, top + height), slice(left, left + width)), b""
+    for image in images:
+        patches += image[part].tobytes()
+    return patches
 
 
-def _span(halves: float, size: int, whole: int) -> slice:
-    """So many pixels around a place that is given in halves of the whole, or as near as fits."""
-    first = min(max(round(0.5 * (halves * whole - size)), 0), whole - size)
-    return slice(first, first + size)
+def _first(halves: float, size: int, whole: int) -> int:
+    """Where so many pixels begin, to lie around a place that is given in halves of the whole."""
+    first = round(0.5 * (halves * whole - size))
+    return first if 0 <= first <= whole - size else 0 if first < 0 else whole - size
 
 
 @lru_cache(256)

@@ -13,7 +13,8 @@ from nextgaze.inference.bundle import Bundle
 from nextgaze.inference.runtime import Graph
 
 # A batch is padded up to the next size. CUDA needs few shapes, and the CPU little padding.
-_BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_BATCH_SIZES = (1, 2, 3, *range(4, 16, 2), *range(16, 65, 4))
+_LARGE_BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LARGE_WINDOW_BYTES = 65536
 _SAMPLE_BYTES = 4 * len(COLUMNS["sample"])
 _unpack_output = Struct("3f").unpack
@@ -50,7 +51,7 @@ class Model:
         """A large model gains nothing from a batch on the CPU, and must fit in a GPU's memory."""
         if not self.is_large:
             return _BATCH_SIZES
-        return _BATCH_SIZES[:1] if self.device == "cpu" else _BATCH_SIZES[:-2]
+        return (1,) if self.device == "cpu" else _LARGE_BATCH_SIZES
 
     def open(self, config: Config, limits: MessageLimits | None = None) -> Session:
         return Session(self.manifest, config, limits, self._history_type)

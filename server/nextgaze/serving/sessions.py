@@ -126,8 +126,8 @@ class LiveSession:
                         message = self._parse(data, split)
                     else:
                         message = yield from _on_thread(self._parse, data, split)
-                    if message.pixels:
-                        yield from self._decode(message)
+                    if message.pixels and not self._decode_quickly(message):
+                        yield from _on_thread(core.reader.decode, message)
                     read_s = perf_counter() - now_s
                     yield NEXT_STEP
                     while not core.accept(message, arrived_s, _SAMPLES_PER_TURN):
@@ -171,15 +171,18 @@ class LiveSession:
         json, frame = split(data) if split else (data, b"")
         return self.core.reader.parse(json, frame)
 
-    def _decode(self, message: Message) -> Job:
-        """Motion takes two frames, so only the newest two of a backlog are read."""
+    def _decode_quickly(self, message: Message) -> bool:
+        """Decodes or skips the frames, and returns False if they are too large for either.
+
+        Motion takes two frames, so only the newest two of a backlog are read.
+        """
         later = len(self.inbox) if self._patience_s else 0
         if message.pixels <= self._max_pixels and later <= 1:
             self.core.reader.decode(message)
-        elif later:
+            return True
+        if later:
             message.sources = {}
-        else:
-            yield from _on_thread(self.core.reader.decode, message)
+        return later > 0
 
     def _give_way(self) -> Job:
         """Lets the other sessions have a turn, and the model's state catch up meanwhile."""
