@@ -46,8 +46,8 @@ _AWAKENING = 8.0
 _MAX_RATIO = 0.95  # to hold-last's error; while the whole steps do better, they are left alone
 _MEMORY_S, _MIN_RECORD_S = 20.0, 3.0
 
-# So many sessions' batches take three times as long as one, and still delay no reply much.
-_SCORED_TOGETHER = 10
+# So many sessions' batches take four times as long as one, and still delay no reply much.
+_SCORED_TOGETHER = 16
 
 # A batch's cost hardly depends on its size. A new session has the most to learn, so its batches
 # start shorter.

@@ -1,8 +1,6 @@
 """Puts a session's samples in order, whatever the tracker's times do."""
 
-from collections import deque
 from math import inf, nan
-from statistics import median
 
 from nextgaze.core.errors import ProtocolError
 from nextgaze.core.protocol import Sample
@@ -13,13 +11,14 @@ LATE = 0.0
 """The gap before a sample that isn't newer than the newest."""
 RESTART = inf
 """The gap before a sample that begins a new history."""
+USUAL_GAP_MS = 11.1
+"""It stands in for a gap that can't be known."""
 
 _ROUNDING_MS = 1e-3
 _MAX_LATE_MS = 100 + _ROUNDING_MS
 _MAX_AHEAD_MS = 1000 + _ROUNDING_MS
 _LONG_GAP_MS = 2000.0
 _MAX_LONG_GAPS, _MAX_TINY_GAPS = 10, 40  # trackers that stamp on arrival send bursts of up to 20
-_DEFAULT_GAP_MS = 11.1
 _TINY_GAP_MS = 0.1  # no tracker runs at 10 kHz
 
 
@@ -27,8 +26,8 @@ class Clock:
     """`t` is the newest sample's time on the client's clock; `ms` is ours, and never goes back."""
 
     __slots__ = (
-        "_arrived_s", "_gaps_ms", "_guessed", "_known_t", "_long_gaps", "_sent_t",
-        "_sent_tiny_gaps", "_unit", "ms", "t", "tiny_gaps", "unit_ms",
+        "_arrived_s", "_guessed", "_known_t", "_odd_gaps", "_sent_t", "_unit", "ms", "t",
+        "tiny_gaps", "unit_ms",
     )  # fmt: skip
 
     def __init__(self, time_unit: str) -> None:
@@ -39,9 +38,8 @@ class Clock:
         self._arrived_s: float | None = None
         self._known_t: int | float | None = None  # the newest `t` that was no guess
         self._guessed = False
-        self._gaps_ms: deque[float] = deque(maxlen=9)
         self._sent_t: int | float = nan
-        self._long_gaps = self._sent_tiny_gaps = 0
+        self._odd_gaps = 0  # how many in a row were long, or minus how many were tiny
         self.tiny_gaps = 0
         """How many gaps in a row were too short to be a tracker's."""
 
@@ -50,11 +48,15 @@ class Clock:
         for sample in samples:
             if (t := sample.t) and t != self._sent_t:
                 gap_ms, self._sent_t = abs(t - self._sent_t) * self.unit_ms, t
-                self._long_gaps = self._long_gaps + 1 if gap_ms > _LONG_GAP_MS else 0
-                self._sent_tiny_gaps = self._sent_tiny_gaps + 1 if gap_ms < _TINY_GAP_MS else 0
-        if self._long_gaps >= _MAX_LONG_GAPS:
+                if gap_ms > _LONG_GAP_MS:
+                    self._odd_gaps = max(self._odd_gaps, 0) + 1
+                else:
+                    self._odd_gaps = min(self._odd_gaps, 0) - 1 if gap_ms < _TINY_GAP_MS else 0
+        if not self._odd_gaps:
+            return
+        if self._odd_gaps >= _MAX_LONG_GAPS:
             gaps = f"{_MAX_LONG_GAPS} gaps were each over 2 s"
-        elif self._sent_tiny_gaps >= _MAX_TINY_GAPS and self._unit != "s":
+        elif -self._odd_gaps >= _MAX_TINY_GAPS and self._unit != "s":
             gaps = f"{_MAX_TINY_GAPS} gaps were each under {_TINY_GAP_MS} ms"
         else:
             return
@@ -87,10 +89,8 @@ class Clock:
         self._arrived_s = now_s
         self.tiny_gaps = self.tiny_gaps + 1 if gap_ms < _TINY_GAP_MS else 0
         if gap_ms > _MAX_AHEAD_MS:
-            self._gaps_ms.clear()
             self.ms += _MAX_AHEAD_MS
             return RESTART
-        self._gaps_ms.append(gap_ms)
         self.ms += gap_ms
         return gap_ms
 
@@ -99,9 +99,6 @@ class Clock:
         offset_ms = (t - self.t) * self.unit_ms
         return self.ms + offset_ms if abs(offset_ms) <= _MAX_AHEAD_MS else self.ms
 
-    def usual_gap_ms(self) -> float:
-        return median(self._gaps_ms) if self._gaps_ms else _DEFAULT_GAP_MS
-
     def _gap_after_guess(self, t: int | float) -> float:
         """A guess that ran ahead must not make a real sample look late."""
         gap_ms = (t - self.t) * self.unit_ms
@@ -109,4 +106,4 @@ class Clock:
             return gap_ms
         if self._known_t is not None and t <= self._known_t:
             return (t - self._known_t) * self.unit_ms
-        return self.usual_gap_ms()
+        return USUAL_GAP_MS

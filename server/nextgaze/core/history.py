@@ -4,9 +4,12 @@ Rows are bytes of float32, so that a batch is one `join`. Training reads the sam
 """
 
 from collections import deque
+from itertools import pairwise
 from math import dist, hypot, inf, tan
+from statistics import median
 from struct import Struct
 
+from nextgaze.core.clock import USUAL_GAP_MS
 from nextgaze.core.frames import Image, Picture, cut_patches
 from nextgaze.core.geometry import RADIANS, SAME_DEG, Angles, Quaternion, Vector, drift, turn_deg
 from nextgaze.core.manifest import COLUMNS, WINDOW, Manifest
@@ -146,6 +149,10 @@ class History:
             self._owes_window = False
             self._queue_frame(len(self.rows) - 1)
 
+    def usual_gap_ms(self) -> float:
+        gaps_ms = [later_ms - ms for (ms, _), (later_ms, _) in pairwise(self.gazes)]
+        return median(gaps_ms or [USUAL_GAP_MS])
+
     def reset_state(self) -> None:
         """Forgets what the model knew, after it has failed."""
         self.state, self.next_state = bytes(len(self.state)), None
@@ -186,7 +193,8 @@ class History:
 
     def _note_gaze(self, gaze: Angles | None, gap_ms: float, ms: float) -> bool:
         """Follows losses, hangs and stillness. Returns whether the eye stepped here."""
-        theta, phi = gaze or self.last_good or (0.0, 0.0)
+        before = self.last_good or (0.0, 0.0)
+        theta, phi = gaze or before
         here, trail, since_ms = theta + phi * 1j, self._trail, ms - STILL_MS
         self.gazes.append(point := (ms, here))
         self.count += 1
@@ -196,7 +204,7 @@ class History:
             self._unseen_ms = min(self._unseen_ms, ms) if gaze else ms
             self._trail, self.last_good = deque([point]), gaze or self.last_good
             return False
-        step_deg, self.last_good = abs(here - self.gazes[-2][1]), gaze
+        step_deg, self.last_good = dist(gaze, before), gaze
         if ms - trail[-1][0] > _TRAIL_GAP_MS:
             trail.append(point)
         while trail[0][0] <= since_ms:

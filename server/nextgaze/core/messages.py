@@ -65,8 +65,8 @@ class MessageReader:
             sent = _decode(json) if len(json) < _LONG_BYTES else _parse_in_two_passes(json)
         except (msgspec.DecodeError, UnicodeDecodeError):
             sent = _parse_in_two_passes(json)
-        message = Message(sent if type(sent) is list else [sent], {}, {})
-        seq = message.samples[-1].seq
+        samples = sent if type(sent) is list else [sent]
+        message, seq = Message(samples, {}, {}), samples[-1].seq
         if seq and not MIN_SEQ <= seq <= MAX_SEQ:
             raise ProtocolError("invalid_sample", _wrong_field("seq", f"got {quoted(seq)}"))
         try:

@@ -234,8 +234,8 @@ class Prediction(TypedDict):
     direction: list[float]
     radius_deg: float
     skipped: int
+    timing: Timing
     foveae: NotRequired[list[Fovea]]
-    timing: NotRequired[Timing]
 
 
 class Description(TypedDict):

@@ -16,10 +16,11 @@ from nextgaze.core.geometry import AXES, Angles, direction, read_gaze, read_rota
 from nextgaze.core.history import HUNG_MS, History
 from nextgaze.core.manifest import WINDOW, Manifest
 from nextgaze.core.messages import Message, MessageReader
-from nextgaze.core.protocol import Config, MessageLimits, Prediction, Sample, Status
+from nextgaze.core.protocol import Config, MessageLimits, Prediction, Sample, Status, Timing
 
 _PAUSE_MS = 1000.0
 _MAX_ANGLE_DEG = 85.0  # a step past this is no eye's, and past 90° θ and φ mean nothing
+_UNTIMED = Timing(queue_ms=0.0, inference_ms=0.0, server_ms=0.0)  # the core reads no clock
 
 
 class Session:
@@ -102,7 +103,7 @@ class Session:
     def ask(self, sample: Sample) -> None:
         """Gets the history ready for the model, given the last sample of the newest message."""
         if self._needs_frames:
-            horizon_ms = self.clock.usual_gap_ms()
+            horizon_ms = self.history.usual_gap_ms()
         else:
             horizon_ms = self._usual_horizon_ms
             if sample.target_t is not None:
@@ -153,6 +154,7 @@ class Session:
             "direction": [*self._axes.back(x, y, z)],
             "radius_deg": radius_deg,
             "skipped": 0,
+            "timing": _UNTIMED,
         }
         if self._foveae:
             prediction["foveae"] = self._foveae.project(gaze, radius_deg)
