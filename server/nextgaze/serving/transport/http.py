@@ -135,8 +135,8 @@ def split_form(content_type: str, body: bytes) -> tuple[bytes, bytes]:
 class HttpConnection(HttpToolsProtocol):
     """Drops a client that takes too long over a request or its response, or sends too much.
 
-    It also hands small samples straight to their sessions. Through ASGI, a core holds half as many
-    headsets. Any other request, and any that is to be refused, goes to the app.
+    It also hands small samples straight to their sessions. A core then holds half as many headsets
+    again. Any other request, and any that is to be refused, goes to the app.
     """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
