@@ -133,6 +133,14 @@ def test_any_size_is_scaled_to_the_models(size, suffix, channels, patch_frame):
     assert abs(pixels.astype(int) - ideal.ravel()).mean() < 3
 
 
+def test_a_patch_may_come_from_a_frame_of_any_shape():
+    patch = Patch(width=1, height=1, frame_width=4096, frame_height=1)
+    ((view, image, _),) = read(
+        SAMPLE, encoded(".png"), WANTED.model_copy(update={"patch": patch})
+    ).pictures.values()
+    assert (len(view), image.shape) == (32 * 18, (1, 4096))
+
+
 @st.composite
 def damaged(draw, whole):
     data = bytearray(whole)

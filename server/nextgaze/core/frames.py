@@ -52,7 +52,8 @@ class PictureReader:
         self._view_size = self._size = wanted.width, wanted.height
         if wanted.patch:
             self._size = wanted.patch.frame_width, wanted.patch.frame_height
-        self._halvings = range(int(log2(self._size[0] / wanted.width)))
+        across, down = log2(self._size[0] / wanted.width), log2(self._size[1] / wanted.height)
+        self._halvings = range(min(int(across), round(down)))
         self._max_pixels = limits.frame_pixels
         self._is_encoded = sent.format == "encoded"
         channels, to_grey, to_rgb = _LAYOUTS[sent.format]

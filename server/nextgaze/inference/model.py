@@ -73,7 +73,8 @@ class Model:
                 history.reset_state()
             raise
         is_finite = True
-        for history, output, history.next_state in zip(histories, outputs, states, strict=True):
+        for history, output, state in zip(histories, outputs, states, strict=True):
+            history.next_state = state
             theta, phi, radius = history.output = _unpack_output(output)
             if not isfinite(theta + phi + radius):
                 history.reset_state()
@@ -142,10 +143,8 @@ class Model:
         patches = frame.window * frame.channels * prod(patch)
         inputs = {"pixels": pixels, "patches": patches, "camera": self._camera_size}
         self._frame = self._load("frame", inputs, [frame.features])
-        if (
-            self.batch_sizes[-1] == 1
-            and {"prepare.onnx", "finish.onnx"} <= self._bundle.graphs.keys()
-        ):
+        is_slow = self.is_large and self.device == "cpu"
+        if is_slow and {"prepare.onnx", "finish.onnx"} <= self._bundle.graphs.keys():
             newest = pixels // frame.window
             prepare = self._load("prepare", {"pixels": pixels - newest}, None)
             inputs = {"pixels": newest, "context": prepare.output_sizes[0]}
