@@ -24,9 +24,8 @@ def model():
 @pytest.fixture
 def service(model):
     service = Service(model, Settings())
-    service.scheduler._loop = Mock(
-        call_soon=lambda turn: turn()
-    )  # each message is answered at once
+    # Each message is answered at once.
+    service.scheduler._loop = Mock(call_soon=lambda turn: turn())
     return service
 
 

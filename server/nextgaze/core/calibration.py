@@ -243,5 +243,6 @@ def _score(until_ms: Mapping[Scorer, float]) -> None:
             scores, totals = result
             scorer.calibration.learn(totals)
             sent_deg = np.minimum(scores.radius_deg, scorer.calibration.max_deg)
+            sent = scores._replace(radius_deg=sent_deg)
             for notify in scorer.on_scores:
-                notify(scores._replace(radius_deg=sent_deg))
+                notify(sent)

@@ -93,15 +93,13 @@ class PictureReader:
             image = cv2.cvtColor(image, self._conversion)
         if self._flips:
             image = cv2.flip(image, 0)
-        for size in _steps(image.shape, self._size):
-            image = cv2.resize(image, size)
+        image = _scale(image, self._size)
         if image.base is not None:
             image = image.copy()  # the history must not keep the whole message alive
         view = image
         for _ in self._halvings:  # given as a factor, even an odd height takes OpenCV's fast way
             view = cv2.resize(view, None, None, 0.5, 0.5)
-        for size in _steps(view.shape, self._view_size):
-            view = cv2.resize(view, size)
+        view = _scale(view, self._view_size)
         return view.tobytes(), image, (self._tan_x, self._tan_x * height / width)
 
     def _check_size(self, width: int, height: int) -> None:
@@ -142,8 +140,13 @@ def cut_patches(images: Sequence[Image], x: float, y: float, size: tuple[int, in
 
 def _first(halves: float, size: int, whole: int) -> int:
     """Where so many pixels begin, to lie around a place that is given in halves of the whole."""
-    first = round(0.5 * (halves * whole - size))
-    return first if 0 <= first <= whole - size else 0 if first < 0 else whole - size
+    return min(max(round(0.5 * (halves * whole - size)), 0), whole - size)
+
+
+def _scale(image: Image, size: tuple[int, int]) -> Image:
+    for step in _steps(image.shape, size):
+        image = cv2.resize(image, step)
+    return image
 
 
 @lru_cache(256)

@@ -106,7 +106,7 @@ class History:
                 rate = x / gap_ms, y / gap_ms, z / gap_ms
                 # A snap turn or a recentring moves the pose and not the head, whose turn goes on.
                 jolt = dist(rate, self._turn_rate) - _JITTER_DEG_PER_MS - _NECK_DEG_PER_MS2 * gap_ms
-                is_smooth = jolt < 0.0 or jolt < 0.5 * hypot(*self._drift)
+                is_smooth = jolt < 0.5 * hypot(*self._drift)
                 if is_smooth and angle_deg < _MAX_TURN_DEG_PER_MS * gap_ms:
                     self._drift = drift(rate, self.last_good or (0.0, 0.0))
                 self._pose, self._pose_ms, self._turn_rate, self._has_turn = pose, ms, rate, True
@@ -182,8 +182,7 @@ class History:
                 break
         tan_x, tan_y = self._tangents
         x, y = tan(gaze.real * RADIANS) / tan_x, tan(gaze.imag * RADIANS) / tan_y
-        if (gap_ms := self._frame_gap_ms) < _MIN_FRAME_GAP_MS:
-            gap_ms = _MIN_FRAME_GAP_MS
+        gap_ms = max(self._frame_gap_ms, _MIN_FRAME_GAP_MS)
         self.frame_runs.append((
             index,
             b"".join(map(self.frames.__getitem__, self._window)),
@@ -198,11 +197,14 @@ class History:
         here, trail, since_ms = theta + phi * 1j, self._trail, ms - STILL_MS
         self.gazes.append(point := (ms, here))
         self.count += 1
-        if gaze is None or not self.has_gaze:
-            self.has_gaze, self.is_still, self.unchanged_ms = gaze is not None, False, 0.0
-            self.lost_ms = 0.0 if gaze else self.lost_ms + gap_ms
-            self._unseen_ms = min(self._unseen_ms, ms) if gaze else ms
-            self._trail, self.last_good = deque([point]), gaze or self.last_good
+        if gaze is None:
+            self.has_gaze = self.is_still = False
+            self.lost_ms += gap_ms
+            self.unchanged_ms, self._unseen_ms = 0.0, ms
+            return False
+        if not self.has_gaze:  # the first gaze, or its return
+            self.has_gaze, self.last_good, self.lost_ms = True, gaze, 0.0
+            self._trail, self._unseen_ms = deque([point]), min(self._unseen_ms, ms)
             return False
         step_deg, self.last_good = dist(gaze, before), gaze
         if ms - trail[-1][0] > _TRAIL_GAP_MS:

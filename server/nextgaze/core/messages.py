@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from nextgaze.core.errors import ProtocolError, quoted
 from nextgaze.core.frames import Picture, PictureReader, Source
 from nextgaze.core.manifest import FrameInput
-from nextgaze.core.protocol import MAX_SEQ, MIN_SEQ, Buffer, Config, MessageLimits, Sample
+from nextgaze.core.protocol import LENGTH, MAX_SEQ, MIN_SEQ, Buffer, Config, MessageLimits, Sample
 
 _MAX_COMMAS = 15  # in a sample that has every field, with the one that follows it
 _MIN_FRAMES = 16  # of an array's newest frames are decoded, however large they are
@@ -37,7 +37,8 @@ class Message(Struct, gc=False):
 
 def unpack(data: bytes) -> tuple[bytes, Buffer]:
     """The JSON of a binary message, and its frame without a copy, which is empty if it has none."""
-    end, size = 4 + int.from_bytes(data[:4], "little"), len(data)
+    size = len(data)
+    end = 4 + (LENGTH.unpack_from(data)[0] if size >= 4 else 0)
     if end > size:
         raise ProtocolError(
             "invalid_sample",

@@ -164,8 +164,9 @@ def _guarded(app: ASGIApp, service: Service) -> ASGIApp:
         try:
             if scope["type"] == "http":
                 service.access.check_request(scope["path"], dict(scope["headers"]))
-            await app(scope, receive, send)
         except ProtocolError as refusal:
             await _error_response(service, refusal)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
     return guard

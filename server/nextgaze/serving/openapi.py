@@ -53,18 +53,23 @@ def complete(description: dict[str, Any]) -> None:
     for path, operations in paths.items():
         for operation in operations.values() if path.startswith("/v1/") else ():
             operation["security"] = [{}, {"apiKey": []}]
-            for status in HTTP_STATUS.values():
-                codes = ", ".join(code for code in HTTP_STATUS if HTTP_STATUS[code] == status)
-                operation["responses"][str(status)] = {
-                    "description": codes,
-                    "content": _json("Error"),
-                }
+            operation["responses"] |= _errors()
             if "{id}" in path:
                 operation["parameters"] = [_ID]
 
 
 def _json(name: str, **fields: object) -> dict[str, Any]:
     return {"application/json": {"schema": {"$ref": _SCHEMAS + name}, **fields}}
+
+
+def _errors() -> dict[str, Any]:
+    return {
+        str(status): {
+            "description": ", ".join(code for code in HTTP_STATUS if HTTP_STATUS[code] == status),
+            "content": _json("Error"),
+        }
+        for status in HTTP_STATUS.values()
+    }
 
 
 def _message_bodies() -> dict[str, Any]:
