@@ -176,8 +176,9 @@ def test_a_form_gives_its_fields():
         (FORM.replace(b'"frame"', b'"image"'), "'image'"),
         (FORM.replace(b'form-data; name="frame"', b"inline"), "expected sample"),
         (FORM[:-5] + FORM, "more than two fields"),
+        (FORM.replace(b"Content-Disposition", b"X-Other"), "expected sample"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_wrong_form_is_explained(form, words):
     with pytest.raises(ProtocolError, match=words):

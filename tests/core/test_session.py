@@ -139,6 +139,14 @@ def test_times_in_the_wrong_unit_are_refused_until_they_are_plausible():
     assert driver({"t": 132.011, "gaze": [1, 2]})["status"] == "warming_up"
 
 
+def test_the_gap_from_a_first_time_of_zero_counts_towards_a_wrong_unit():
+    driver = Driver()
+    for index in range(10):
+        driver({"t": index * 11, "gaze": [1, 2]})
+    with pytest.raises(ProtocolError, match="time_unit"):
+        driver({"t": 110, "gaze": [1, 2]})
+
+
 def test_world_gaze_without_a_pose_is_no_gaze():
     reply = Driver(gaze_space="world")({"gaze": [0, 0, 1], "head": [0, 0, 0, 0]})
     assert reply["status"] == "gaze_lost"

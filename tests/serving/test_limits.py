@@ -194,6 +194,13 @@ def test_endless_headers_and_pipelines_are_cut(server):
             assert is_closed_by_server(connection)
 
 
+def test_trailers_count_against_the_limit_on_headers(server):
+    head = b"PUT /v1/sessions/trailers HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked"
+    with tcp(server) as connection:
+        connection.sendall(head + b"\r\n\r\n0\r\n" + b"X: y\r\n" * 200 + b"\r\n")
+        assert b" 400 " in connection.recv(4096)
+
+
 def test_connections_are_limited(strict):
     with ExitStack() as stack:
         connections = [stack.enter_context(tcp(strict)) for _ in range(25)]

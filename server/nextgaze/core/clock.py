@@ -1,6 +1,6 @@
 """Puts a session's samples in order, whatever the tracker's times do."""
 
-from math import inf, nan
+from math import inf
 
 from nextgaze.core.errors import ProtocolError
 from nextgaze.core.protocol import Sample
@@ -26,8 +26,8 @@ class Clock:
     """`t` is the newest sample's time on the client's clock; `ms` is ours, and never goes back."""
 
     __slots__ = (
-        "_arrived_s", "_guessed", "_known_t", "_odd_gaps", "_sent_t", "_unit", "ms", "t",
-        "tiny_gaps", "unit_ms",
+        "_arrived_s", "_guessed", "_known_t", "_long_gaps", "_sent_t", "_sent_tiny_gaps", "_unit",
+        "ms", "t", "tiny_gaps", "unit_ms",
     )  # fmt: skip
 
     def __init__(self, time_unit: str) -> None:
@@ -38,25 +38,25 @@ class Clock:
         self._arrived_s: float | None = None
         self._known_t: int | float | None = None  # the newest `t` that was no guess
         self._guessed = False
-        self._sent_t: int | float = nan
-        self._odd_gaps = 0  # how many in a row were long, or minus how many were tiny
+        self._sent_t: int | float | None = None
+        self._long_gaps = self._sent_tiny_gaps = 0
         self.tiny_gaps = 0
         """How many gaps in a row were too short to be a tracker's."""
 
     def check_unit(self, samples: list[Sample]) -> None:
         """Refuses times in the wrong unit, which would otherwise never get a useful reply."""
         for sample in samples:
-            if (t := sample.t) and t != self._sent_t:
-                gap_ms, self._sent_t = abs(t - self._sent_t) * self.unit_ms, t
-                if gap_ms > _LONG_GAP_MS:
-                    self._odd_gaps = max(self._odd_gaps, 0) + 1
-                else:
-                    self._odd_gaps = min(self._odd_gaps, 0) - 1 if gap_ms < _TINY_GAP_MS else 0
-        if not self._odd_gaps:
-            return
-        if self._odd_gaps >= _MAX_LONG_GAPS:
+            t = sample.t
+            if self._sent_t is None:
+                self._sent_t = t
+            elif t and t != self._sent_t:
+                gap_ms = abs(t - self._sent_t) * self.unit_ms
+                self._long_gaps = self._long_gaps + 1 if gap_ms > _LONG_GAP_MS else 0
+                self._sent_tiny_gaps = self._sent_tiny_gaps + 1 if gap_ms < _TINY_GAP_MS else 0
+                self._sent_t = t
+        if self._long_gaps >= _MAX_LONG_GAPS:
             gaps = f"{_MAX_LONG_GAPS} gaps were each over 2 s"
-        elif -self._odd_gaps >= _MAX_TINY_GAPS and self._unit != "s":
+        elif self._sent_tiny_gaps >= _MAX_TINY_GAPS and self._unit != "s":
             gaps = f"{_MAX_TINY_GAPS} gaps were each under {_TINY_GAP_MS} ms"
         else:
             return

@@ -88,7 +88,7 @@ class Metrics(Collector):
         return generate_latest(self.registry)
 
     def fold(self) -> None:
-        if self.batch_sizes:
+        if self.batch_sizes or self.stages_ms:
             stages_s = np.frombuffer(self.stages_ms).reshape(-1, len(_STAGES)).T / 1e3
             for histogram, values_s in zip(self._latency.values(), stages_s, strict=True):
                 histogram.add(values_s)

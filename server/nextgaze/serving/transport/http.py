@@ -105,6 +105,7 @@ def split_form(content_type: str, body: bytes) -> tuple[bytes, bytes]:
         raise ProtocolError("invalid_sample", "Content-Type: multipart/form-data needs a boundary")
     parts: list[list[bytes]] = []
     fields: dict[bytes, list[bytes]] = {}
+    header = bytearray()
 
     def begin_part() -> None:
         if len(parts) == 2:
@@ -112,13 +113,14 @@ def split_form(content_type: str, body: bytes) -> tuple[bytes, bytes]:
         parts.append([])
 
     def read_header(data: bytes, start: int, end: int) -> None:
-        kind, options = parse_options_header(data[start:end])
-        if kind == b"form-data":
-            fields[options.get(b"name", b"")] = parts[-1]
+        if header.lower() == b"content-disposition":
+            fields[parse_options_header(data[start:end])[1].get(b"name", b"")] = parts[-1]
 
     try:
         parser = MultipartParser(boundary, {
             "on_part_begin": begin_part,
+            "on_header_begin": header.clear,
+            "on_header_field": lambda data, start, end: header.extend(data[start:end]),
             "on_header_value": read_header,
             "on_part_data": lambda data, start, end: parts[-1].append(data[start:end]),
         })  # fmt: skip
@@ -167,9 +169,12 @@ class HttpConnection(HttpToolsProtocol):
         self._header_bytes = 0
         super().on_message_begin()
 
-    def on_headers_complete(self) -> None:
-        if len(self.headers) > _MAX_HEADERS:
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) > _MAX_HEADERS:  # trailers come this way too
             raise OverflowError
+        super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
         self._header_bytes = None
         super().on_headers_complete()
 
